@@ -16,6 +16,7 @@ import scenarios
 from harness import run_process
 
 import rackemu
+from rackemu.sweeps.statistics import jain_index
 
 PAGE = Path(__file__).parents[1] / "docs/validation.md"
 INTRODUCTION = """# Validation
@@ -158,7 +159,7 @@ def phantom_queue() -> Iterator[str]:
             span_us = max(flow.start_us + flow.fct_us for flow in flows) - min(
                 flow.start_us for flow in flows
             )
-            jain = sum(rates) ** 2 / len(rates) / sum(rate**2 for rate in rates)
+            jain = jain_index(rates)
             share = 8 * sum(flow.bytes for flow in flows) / span_us / 1000
             rows.append((name, f"{share:.2f}", f"{jain:.3f}", f"{result.totals.ecn_marked:,}"))
     yield table(("Case", "Goodput over the link's rate", "Jain's index", "Frames marked"), rows)

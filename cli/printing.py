@@ -10,6 +10,7 @@ from rackemu.cli.progress import ProgressBar
 from rackemu.counters import COUNTERS, tagged
 from rackemu.result import Flow, Record, Result, Row
 from rackemu.running.run import Watcher
+from rackemu.sweeps.statistics import jain_index
 
 _MOST_FLOWS_SHOWN = 32
 _TIME_NOTES = {
@@ -109,7 +110,7 @@ def _flow_lines(flows: Sequence[Flow]) -> Iterator[str]:
     yield f"# Completion (us)      : min {min(times):.3f}, mean {statistics.fmean(times):.3f}, max {max(times):.3f}"
     yield f"# Goodput, all flows   : {gbps(sum(flow.bytes for flow in flows), span):.3f} Gb/s"
     if len(flows) > 1 and any(rates):
-        yield f"# Jain's index         : {sum(rates) ** 2 / len(rates) / sum(rate**2 for rate in rates):.3f}"
+        yield f"# Jain's index         : {jain_index(rates):.3f}"
 
 
 def _summary(result: Result) -> Iterator[str]:

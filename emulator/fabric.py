@@ -22,6 +22,7 @@ from rackemu.topologies.routing import Routes, compute_routes, connected_routes
 MACSEC_BYTES = 32
 MAX_FRAME_BYTES = 16_000
 MAX_CHOICES = 1023
+MAX_CREDITS = 2**19
 # Asking for one of these, other than to turn it off, asks for real queues.
 _ASK_FOR_QUEUES = (
     *("link.flow_control", "link.credit_bytes", "link.pfc_headroom", "link.pfc_watchdog"),
@@ -94,6 +95,18 @@ class Fabric:
         for key in ("link.rate", "link.lanes"):
             values[key] = max(values[key] // values["link.breakout"], 1)
         return values
+
+    def node_rate(self, node: int) -> int:
+        """Of all its links together, in bits a second."""
+        ports = self.topology.node_ports[node]
+        return sum(self.values_at(link=port // 2)["link.rate"] for port in ports)
+
+    @cached_property
+    def slowdowns(self) -> NDArray[np.float64]:
+        """For each XPU, the factor by which the engine stretches its waits."""
+        usual = self.values["xpu.slowdown"]
+        own = (self.node_values.get(xpu, {}) for xpu in range(self.topology.xpus))
+        return np.array([values.get("xpu.slowdown", usual) for values in own], np.float64)
 
     def every(self, key: str) -> list[Any]:
         """Each value that the setting has anywhere in the rack."""
@@ -197,9 +210,11 @@ def check_framing(fabric: Fabric) -> None:
         raise bad_input("frame.flit_bytes", "a flit cannot be smaller than frame.flit_payload")
     if (
         max(each or 0 for each in fabric.every("link.credit_bytes"))
-        > 2**19 * values["link.credit_size"]
+        > MAX_CREDITS * values["link.credit_size"]
     ):
-        raise bad_input("link.credit_bytes", f"the limit is {2**19:,} credits of link.credit_size")
+        raise bad_input(
+            "link.credit_bytes", f"the limit is {MAX_CREDITS:,} credits of link.credit_size"
+        )
 
 
 def _check_reach(fabric: Fabric) -> None:

@@ -1,6 +1,5 @@
 """`rackemu launch`."""
 
-import signal
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,8 +46,6 @@ def launch(rack: str, command: tuple[str, ...], label: bool, **arguments: Any) -
         prefix = f"[{'mpi' if line.rank is None else line.rank}] " * label
         click.echo(prefix + line.text, err=line.stream == "stderr")
 
-    # A shell's background jobs start with SIGINT ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     launched = launch(rack, command, on_line=show, **arguments)
     if launched.error:
         click.echo(f"rackemu: {launched.error}", err=True)

@@ -2,7 +2,7 @@
 #pragma once
 #include "field.h"
 
-enum { ETHERNET_BYTES = 14, ECN_NOT_CAPABLE = 0, ECN_CAPABLE = 2, ECN_CONGESTED = 3 };
+enum { ETHERNET_BYTES = 14, ECN_NOT_CAPABLE = 0 };
 #define FIRST_MAC 0x020000000001ULL // xpu0's
 #define FIRST_IP 0x0A000001U        // xpu0's, 10.0.0.1
 #define NO_NODE 0xFFFFFFFFU

@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 from rackemu import settings
 from rackemu.dataplane._engine import lib
 from rackemu.dataplane.format import Struct
-from rackemu.fabric import Fabric
+from rackemu.fabric import MAX_CREDITS, Fabric
 from rackemu.settings import Values
 from rackemu.topologies.routing import Routes
 from rackemu.topologies.units import MS, SECOND, US
 
 PAUSE_FRAME_BYTES = 64
-MAX_CREDITS = 2**19
 _HOST_TURN_PS = 20 * US  # between two chances to send, on XDP
 _CERTAIN = 2**48
 _CONGESTION = {
@@ -192,8 +191,7 @@ class Config:
         memory_rate = values["xpu.memory_rate"]
         if memory_rate is None and slowdown > 1:
             # A slow XPU with no stated memory rate feeds its ports at a fraction of theirs.
-            links = (port // 2 for port in fabric.topology.node_ports[node])
-            memory_rate = sum(fabric.values_at(link=link)["link.rate"] for link in links)
+            memory_rate = fabric.node_rate(node)
         # A switch's reducer sits mid-pipeline, and frames have paid for all of that on the way in.
         return {
             "nic_ps": timed * values["xpu.latency"],

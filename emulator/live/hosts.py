@@ -23,7 +23,6 @@ from rackemu.profiles.layout import Layout
 from rackemu.running.host import Books, Host
 from rackemu.topologies.errors import HostError
 
-_SEQUENCE_NUMBERS = 2**20
 _SETTLE_SECONDS = 0.2
 
 
@@ -152,8 +151,7 @@ class XdpHost(LiveHost):
         on_links = np.maximum(
             earlier[peers, COLUMN["tx_frames"]] - counts[:, COLUMN["rx_frames"]], 0
         )
-        state = np.array(self._xdp.retry_state()).T
-        retries, heads, expected = state[0].astype(np.bool_), state[1], state[2]
+        retries = np.array([port.flags & lib.PORT_RETRY for port in self._xdp.ports], np.bool_)
         lost = int(counts[:, COLUMN["host_drops"]].sum() + on_links[~retries].sum())
         counts[:, COLUMN["host_drops"]] += on_links
         for xpu, ports in enumerate(topology.node_ports[: topology.xpus]):
@@ -162,9 +160,8 @@ class XdpHost(LiveHost):
         if self._engine:
             kept = [*tagged("nic"), COLUMN["host_drops"]]
             counts[:, kept] += self._engine.counts()[:, kept]
-        queued = ((heads - expected[peers]) % _SEQUENCE_NUMBERS)[retries]
-        # A frame numbered and received between two of the reads shows as nearly a whole lap.
-        return Books(counts, int(queued[queued < _SEQUENCE_NUMBERS // 2].sum()), lost)
+        queued = (lib.xdp_rack_unaccepted(self._rack, port) for port in np.flatnonzero(retries))
+        return Books(counts, sum(queued), lost)
 
 
 class SocketHost(LiveHost):

@@ -11,7 +11,7 @@ from rackemu.live.hosts import LiveHost
 from rackemu.live.wire import Channel
 from rackemu.result import Record
 from rackemu.running import books
-from rackemu.running.faults import Action
+from rackemu.running.actions import Action
 from rackemu.running.placement import Placement
 from rackemu.running.session import Ending, Plan, Session
 from rackemu.topologies.errors import InputError, RackemuError

@@ -107,7 +107,6 @@ class XdpFabric:
         self._module = compile_with_bcc((ROOT / "xdp/program.c").read_text(), self._defines(fabric))
         self.programs = Programs(*(load_program(self._module, name) for name in Programs._fields))
         self.capture_map: int = self._map("captures")
-        self._mappings: list[mmap.mmap] = []
         self.ports = ffi.from_buffer(
             "struct xdp_port[]",
             self._share("ports", self._port_count * ffi.sizeof("struct xdp_port")),
@@ -154,8 +153,7 @@ class XdpFabric:
         return int(load_bcc().libbcc.lib.bpf_table_fd(self._module.module, name.encode()))
 
     def _share(self, name: str, size: int) -> mmap.mmap:
-        self._mappings.append(mmap.mmap(self._map(name), size))
-        return self._mappings[-1]
+        return mmap.mmap(self._map(name), size)
 
     def _words(self, name: str, count: int) -> NDArray[np.uint64]:
         return np.frombuffer(self._share(name, 8 * count), np.uint64)
@@ -208,15 +206,3 @@ class XdpFabric:
         )
         summed = values.sum(axis=1)
         return summed[:, _TALLY_EXTRAS:], summed[:, 1]
-
-    def retry_state(self) -> list[tuple[int, int, int]]:
-        """For each port: if it retries, the next number that it sends, and the one it expects."""
-        return [
-            (port.flags & lib.PORT_RETRY, port.llr_tx >> 40 & 0xFFFFF, port.rx_expected)
-            for port in self.ports
-        ]
-
-    def close(self) -> None:
-        for program in self.programs:
-            os.close(program)
-        self._module.cleanup()

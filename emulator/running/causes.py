@@ -10,7 +10,7 @@ import numpy as np
 from rackemu import settings
 from rackemu.counters import COLUMN, COUNTERS, Counts, tagged
 from rackemu.dataplane.config import Config
-from rackemu.running.meter import Amounts, Usage, port_values, slowdowns
+from rackemu.running.meter import Amounts, Usage, port_values
 from rackemu.topologies.model import Topology
 from rackemu.topologies.tiers import node_tiers
 from rackemu.topologies.units import SECOND, US, format_rate, format_size
@@ -138,7 +138,7 @@ def _straggler(seen: Evidence) -> Iterator[Finding]:
     work, active = seen.usage.work, seen.usage.active_ps
     working = seen.usage.finished_ps >= 0
     for config, in_force in seen.spells if working.any() else ():
-        fabric, factors = config.fabric, slowdowns(config.fabric)[: seen.topology.xpus]
+        fabric, factors = config.fabric, config.fabric.slowdowns
         memory, compute = _memory_shares(seen, config), work.compute_ps * factors / active
         if seen.busy.max() >= SATURATED:
             memory = memory * (memory >= 0.9 * seen.busy.max())  # else a link limits it sooner
@@ -263,11 +263,7 @@ def _drops(seen: Evidence) -> Iterator[Finding]:
 
 def _xpu_limits(seen: Evidence) -> Iterator[Finding]:
     for config, _ in seen.spells[:1]:
-        compute = (
-            seen.usage.work.compute_ps
-            * slowdowns(config.fabric)[: seen.topology.xpus]
-            / seen.usage.active_ps
-        )
+        compute = seen.usage.work.compute_ps * config.fabric.slowdowns / seen.usage.active_ps
         memory = _memory_shares(seen, config)
         for cause, shares in (("compute", compute), ("memory", memory)):
             if shares.max() >= max(seen.busy.max(), 2 * SUBSTANTIAL):

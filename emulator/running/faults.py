@@ -15,20 +15,6 @@ from rackemu.topologies.errors import bad_input, quoted, unknown
 from rackemu.topologies.text import Text
 from rackemu.topologies.units import SECOND, parse_count, parse_flag, parse_probability, parse_time
 
-__all__ = [
-    "Action",
-    "Aim",
-    "Change",
-    "Fault",
-    "Lanes",
-    "SetLinks",
-    "Storm",
-    "parse_actions",
-    "parse_fault",
-    "parse_faults",
-    "weak_faults",
-]
-
 MAX_TIMES = 10_000
 MAX_ACTIONS = 200_000
 _HOUR = 3600 * SECOND

@@ -49,14 +49,6 @@ def port_values(config: Config, key: str) -> Amounts:
     return np.array([kind.values[key] for kind in config.kinds], np.float64)[config.kind_of]
 
 
-def slowdowns(fabric: Fabric) -> Amounts:
-    """By node."""
-    factors = np.full(fabric.topology.nodes, float(fabric.values["xpu.slowdown"]))
-    for node, values in fabric.node_values.items():
-        factors[node] = values.get("xpu.slowdown", factors[node])
-    return factors
-
-
 class Meter:
     def __init__(self, host: Host, counts: Counts) -> None:
         self._host, ranks = host, host.fabric.topology.xpus

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rackemu.counters import COLUMN, tagged
 from rackemu.result import Record
 from rackemu.running.host import Host
-from rackemu.running.meter import Meter, slowdowns
+from rackemu.running.meter import Meter
 from rackemu.running.timeline import Timeline
 from rackemu.topologies.units import MS, SECOND, US
 from rackemu.workloads.schedule import Kind, Schedule
@@ -105,7 +105,7 @@ class Recorder:
     ) -> None:
         """The steps' times count from `start_ps`, on the engine's clock."""
         offset = start_ps - self._origin_ps
-        self._timeline.add(schedule, offset, started, finished, slowdowns(self._host.fabric))
+        self._timeline.add(schedule, offset, started, finished, self._host.fabric.slowdowns)
         if not timed:
             return
         sends = schedule.of_kind(Kind.SEND)

@@ -51,6 +51,7 @@ class Timeline:
         begun[receives] = np.maximum(started[receives], started[steps["match"][receives]])
         # The engine starts a wait when its time is up.
         waits = schedule.of_kind(Kind.WAIT)
+        waits = waits[nodes[waits] < self._ranks]
         begun[waits] -= (steps["delay_ps"][waits] * slowdowns[nodes[waits]]).astype(np.int64)
         begun = np.maximum(begun, 0)
         kept = ((finished > begun) | (steps["bytes"] > 0)) & (nodes < self._ranks)

@@ -1,4 +1,4 @@
-"""Means with confidence intervals."""
+"""Means with confidence intervals, and fairness."""
 
 import math
 import statistics
@@ -39,3 +39,8 @@ def estimate(values: Sequence[float]) -> Estimate:
     if count == 1:
         return Estimate(mean, None)
     return Estimate(mean, critical_t(count - 1) * statistics.stdev(values) / math.sqrt(count))
+
+
+def jain_index(rates: Sequence[float]) -> float:
+    """1 where all are equal, and 1/N where one has everything."""
+    return sum(rates) ** 2 / len(rates) / sum(rate**2 for rate in rates)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from rackemu.fabric import Fabric
-from rackemu.running.faults import Action, Aim, Change, Lanes, SetLinks, Storm
+from rackemu.running.actions import Action, Aim, Change, Lanes, SetLinks, Storm
 from rackemu.settings import Values
 
 # Setting one of a group can change the others.

@@ -16,9 +16,9 @@ from rackemu.workloads.data_types import DATA_TYPES, REDUCTIONS, find_data_type
 from rackemu.workloads.nccl_log import LogRow, read_log
 from rackemu.workloads.options import Options
 from rackemu.workloads.schedule import MAX_MESSAGE_BYTES
+from rackemu.workloads.size_sweep import take_repeats
 
 DEFAULT_MAX_BYTES = 256 * 2**20
-_MAX_ITERATIONS = 10**6
 
 
 def _misfit(call: Call, row: LogRow) -> str | None:
@@ -64,8 +64,7 @@ class Against:
             raise bad_input("-c", "--against runs without data, so there is none to check")
         self.name, self._fabric = name, fabric
         self._in_place: bool = options.take("in_place", False)
-        self._iterations = options.take_within("iterations", 1, 1, _MAX_ITERATIONS)
-        self._warmup = options.take_within("warmup", 0, 0, _MAX_ITERATIONS)
+        _, self._iterations, self._warmup = take_repeats(options, live)
         self._algo: str | None = options.take("algo")
         if self._algo not in (None, "auto"):
             algorithms.find(str(self._algo), name)
@@ -101,10 +100,7 @@ class Against:
 
     def size(self) -> Size:
         calls = [call for call, _ in self._pairs]
-        payload = sum(
-            call.size_bytes * call.bus_factor * (call.ranks - (self.name in ROOTED))
-            for call in calls
-        )
+        payload = sum(call.payload_estimate for call in calls)
         largest = max(calls, key=lambda call: call.size_bytes)
         steps = algorithms.most_steps(largest, self._fabric, self._algorithm(largest))
         return Size(round(payload) * (self._iterations + self._warmup), step_memory(steps))

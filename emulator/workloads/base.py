@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rackemu.fabric import Fabric
 from rackemu.result import Flow, Row
 from rackemu.workloads.schedule import Schedule
 from rackemu.workloads.tensors import DataSpec
@@ -38,13 +37,6 @@ def step_memory(steps: int) -> int:
     return steps * _BYTES_PER_STEP
 
 
-def slowdowns(fabric: Fabric) -> list[float]:
-    """For each XPU, the factor by which the engine stretches its waits."""
-    usual = fabric.values["xpu.slowdown"]
-    own = (fabric.node_values.get(xpu, {}) for xpu in range(fabric.topology.xpus))
-    return [values.get("xpu.slowdown", usual) for values in own]
-
-
 class Timing(NamedTuple):
     """How a phase went. Times are picoseconds; steps' are from the last iteration's start."""
 
@@ -54,6 +46,10 @@ class Timing(NamedTuple):
     wrong: NDArray[np.int64] | None  # for each output, in its worst iteration
     payload_bytes: int
     wire_bytes: int  # that XPUs sent
+
+    @property
+    def all_wrong(self) -> int | None:
+        return None if self.wrong is None else int(self.wrong.sum())
 
     @property
     def mean_ps(self) -> float:

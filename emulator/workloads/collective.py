@@ -66,6 +66,11 @@ class Call:
         share = (self.ranks - 1) / self.ranks
         return 2 * share if self.name == "all_reduce" else share if self.name in _DIVIDED else 1
 
+    @property
+    def payload_estimate(self) -> float:
+        """What all ranks together send under a ring, and about that under any algorithm."""
+        return self.size_bytes * self.bus_factor * (self.ranks - (self.name in ROOTED))
+
     def bounds(self, parts: int) -> NDArray[np.int64]:
         """The byte offsets that cut the whole size into nearly equal runs of whole elements."""
         return np.arange(parts + 1) * self.elements // parts * self.data_type.size

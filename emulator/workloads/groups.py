@@ -6,16 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from rackemu.fabric import Fabric
-from rackemu.result import Row
 from rackemu.topologies.errors import bad_input, quoted
 from rackemu.topologies.text import Text
-from rackemu.topologies.units import US, parse_count
+from rackemu.topologies.units import parse_count
 from rackemu.workloads import algorithms
-from rackemu.workloads.base import Phase, Timing, step_memory
-from rackemu.workloads.collective import REDUCING, ROOTED, Call
+from rackemu.workloads.base import Phase, step_memory
+from rackemu.workloads.collective import REDUCING, Call
 from rackemu.workloads.combined import CombinedData
 from rackemu.workloads.options import Options
-from rackemu.workloads.schedule import Kind, Schedule
+from rackemu.workloads.schedule import Schedule
 from rackemu.workloads.tensors import CollectiveData
 
 Group = tuple[int, ...]
@@ -67,18 +66,6 @@ def take_groups(options: Options, xpus: int) -> list[Group]:
     return [tuple(group.tolist()) for group in np.array_split(ranks, count)]
 
 
-def message_latencies_ps(schedule: Schedule, timing: Timing) -> np.typing.NDArray[np.int64]:
-    """From each message being handed to the NIC until all its data has been applied."""
-    sends = schedule.of_kind(Kind.SEND)
-    sends = sends[schedule.steps["bytes"][sends] > 0]
-    return np.asarray(timing.finished[schedule.steps["match"][sends]] - timing.started[sends])
-
-
-def rates(call: Call, time_ps: float) -> Row:
-    algbw = 1000 * call.size_bytes / time_ps if time_ps else 0.0
-    return Row(time_us=time_ps / US, algbw_GBps=algbw, busbw_GBps=algbw * call.bus_factor)
-
-
 class Together:
     """Calls that start at the same moment, each with its algorithm, tensors and connections."""
 
@@ -91,10 +78,7 @@ class Together:
             self.calls[at] = replace(calls[at], share=(turn, len(sharing)))
 
     def payload_estimate(self) -> float:
-        return sum(
-            call.size_bytes * call.bus_factor * (call.ranks - (call.name in ROOTED))
-            for call in self.calls
-        )
+        return sum(call.payload_estimate for call in self.calls)
 
     def memory_bytes(self, check: bool) -> int:
         """Known without building anything. It refuses an algorithm that cannot run."""

@@ -11,8 +11,9 @@ from rackemu.workloads import algorithms
 from rackemu.workloads.base import Execute, Size
 from rackemu.workloads.collective import COLLECTIVES, Call
 from rackemu.workloads.data_types import DataType, find_data_type
-from rackemu.workloads.groups import Together, parse_ranks, rates
+from rackemu.workloads.groups import Together, parse_ranks
 from rackemu.workloads.options import Options
+from rackemu.workloads.rows import rates
 from rackemu.workloads.schedule import MAX_MESSAGE_BYTES
 from rackemu.workloads.size_sweep import take_repeats
 

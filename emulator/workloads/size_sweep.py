@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from rackemu.fabric import Fabric
 from rackemu.result import Row
 from rackemu.topologies.errors import bad_input, unknown
@@ -15,8 +13,9 @@ from rackemu.workloads import algorithms
 from rackemu.workloads.base import Execute, Phase, Size, Timing
 from rackemu.workloads.collective import REDUCING, ROOTED, Call
 from rackemu.workloads.data_types import DATA_TYPES, REDUCTIONS, find_data_type
-from rackemu.workloads.groups import Together, message_latencies_ps, rates, take_groups
+from rackemu.workloads.groups import Together, take_groups
 from rackemu.workloads.options import Options
+from rackemu.workloads.rows import naming, p99_us, rates
 from rackemu.workloads.schedule import MAX_MESSAGE_BYTES, Kind
 
 MAX_ROWS = 10_000
@@ -119,14 +118,13 @@ class SizeSweep:
     def _measure(self, together: Together, execute: Execute) -> Row:
         phase, parts = self._phase(together)
         timing = execute(phase)
-        latencies = message_latencies_ps(phase.schedule, timing)
         ends = [int(timing.finished[part].max(initial=0)) for part in parts]
         slowest = ends.index(max(ends))
         row = rates(together.calls[slowest], timing.mean_ps)
         row.update(
-            wrong=None if timing.wrong is None else int(timing.wrong.sum()),
+            wrong=timing.all_wrong,
             wire_efficiency=self._efficiency(phase, timing),
-            p99_us=float(np.percentile(latencies, 99)) / US if len(latencies) else 0.0,
+            p99_us=p99_us(phase.schedule, timing),
             algo=together.algos[slowest],
         )
         if len(parts) > 1:
@@ -135,14 +133,7 @@ class SizeSweep:
 
     def run(self, execute: Execute) -> Iterator[Row]:
         for calls in self._rows:
-            call = calls[0]
-            row = Row(
-                size_bytes=call.size_bytes,
-                count=call.count,
-                type=call.data_type.name,
-                redop=call.op if self.name in REDUCING else "none",
-                root=call.root if self.name in ROOTED else -1,
-            )
+            row = naming(calls[0])
             row.update(self._measure(self._together(calls, False), execute))
             if True in self._placements:
                 row["in_place"] = self._measure(self._together(calls, True), execute)

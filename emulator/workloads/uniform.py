@@ -94,13 +94,7 @@ class Uniform:
         if "transactions" in options:
             most = MAX_STEPS // 5 // fabric.topology.xpus
             self._given = options.take_within("transactions", 1, 1, most)
-        topology = fabric.topology
-        self._rates = np.array(
-            [
-                sum(fabric.values_at(link=port // 2)["link.rate"] for port in ports)
-                for ports in topology.node_ports[: topology.xpus]
-            ]
-        )
+        self._rates = np.array([fabric.node_rate(xpu) for xpu in range(fabric.topology.xpus)])
 
     def _count(self, size: int) -> int:
         """Transactions that each XPU starts."""
@@ -164,7 +158,7 @@ class Uniform:
             p99_us=float(p99),
             p999_us=float(p999),
             wire_efficiency=timing.payload_bytes / max(timing.wire_bytes, 1),
-            wrong=None if timing.wrong is None else int(timing.wrong.sum()),
+            wrong=timing.all_wrong,
         )
 
     def run(self, execute: Execute) -> Iterator[Row]:

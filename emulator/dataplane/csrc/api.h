@@ -266,6 +266,8 @@ struct xdp_rack *xdp_rack_start(struct xdp_port *ports, u32 port_count, const in
                                 struct taps *taps);
 void xdp_rack_reset_port(struct xdp_port *port);
 u32 xdp_rack_outstanding(const struct xdp_rack *rack, u32 port);
+// Frames that the port has numbered, and its peer has yet to accept.
+u32 xdp_rack_unaccepted(const struct xdp_rack *rack, u32 port);
 void xdp_rack_drain_captures(struct xdp_rack *rack);
 void xdp_rack_stop(struct xdp_rack *rack);
 

@@ -5,6 +5,8 @@
 
 #include "core/types.h"
 
+enum { CACHE_LINE = 64 };
+
 extern _Thread_local jmp_buf out_of_memory;
 #define IF_OUT_OF_MEMORY if (setjmp(out_of_memory))
 

@@ -3,7 +3,7 @@
 // at a time, lets their misses overlap. Nothing here changes the engine's state.
 #include "engine.h"
 
-enum { CHUNK = 64, CACHE_LINE = 64 };
+enum { CHUNK = 64 };
 
 INLINE void fetch(const void *memory, u32 lines)
 {

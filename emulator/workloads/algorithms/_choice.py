@@ -16,11 +16,11 @@ def bandwidth_delay_bytes(fabric: Fabric) -> int:
     values, links = fabric.values, fabric.all_routes.longest
     if values["collective.bdp"]:
         return int(values["collective.bdp"])
-    ports = [fabric.values_at(link=port // 2) for port in fabric.topology.node_ports[0]]
+    delay = fabric.values_at(link=fabric.topology.node_ports[0][0] // 2)["link.delay"]
     hop = "switch.latency" if fabric.topology.switches else "xpu.latency"
-    latency = links * ports[0]["link.delay"] + (links - 1) * values[hop] + 2 * values["xpu.latency"]
+    latency = links * delay + (links - 1) * values[hop] + 2 * values["xpu.latency"]
     latency += values["collective.step_overhead"]
-    return max(int(sum(port["link.rate"] for port in ports) * latency // (8 * SECOND)), _PAGE_BYTES)
+    return max(int(fabric.node_rate(0) * latency // (8 * SECOND)), _PAGE_BYTES)
 
 
 def by_size_and_topology(call: Call, fabric: Fabric) -> str:

@@ -4,20 +4,17 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from rackemu.fabric import Fabric
 from rackemu.result import Row
 from rackemu.topologies.errors import bad_input, unknown
-from rackemu.topologies.units import US
 from rackemu.workloads.base import Execute, Phase, Size
-from rackemu.workloads.collective import REDUCING, ROOTED, Call
+from rackemu.workloads.collective import REDUCING, Call
 from rackemu.workloads.data_types import REDUCTIONS, find_data_type
 from rackemu.workloads.files.msccl_plan import Plan
 from rackemu.workloads.files.msccl_program import Program, read_program
 from rackemu.workloads.files.scale import Scale
-from rackemu.workloads.groups import message_latencies_ps, rates
 from rackemu.workloads.options import Options
+from rackemu.workloads.rows import naming, p99_us, rates
 from rackemu.workloads.size_sweep import MAX_ROWS, take_repeats, take_sizes
 from rackemu.workloads.tensors import CollectiveData
 
@@ -87,16 +84,11 @@ class Msccl:
         for call in self._calls:
             phase = self._phase(call)
             timing = execute(phase)
-            latencies = message_latencies_ps(phase.schedule, timing)
             yield Row(
-                size_bytes=call.size_bytes,
-                count=call.count,
-                type=call.data_type.name,
-                redop=call.op if call.name in REDUCING else "none",
-                root=call.root if call.name in ROOTED else -1,
+                **naming(call),
                 **rates(call, timing.mean_ps),
-                wrong=None if timing.wrong is None else int(timing.wrong.sum()),
+                wrong=timing.all_wrong,
                 wire_efficiency=timing.payload_bytes / max(timing.wire_bytes, 1),
-                p99_us=float(np.percentile(latencies, 99)) / US if len(latencies) else 0.0,
+                p99_us=p99_us(phase.schedule, timing),
                 algo="msccl",
             )

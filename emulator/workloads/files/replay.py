@@ -12,7 +12,7 @@ from rackemu.fabric import Fabric
 from rackemu.result import Row
 from rackemu.topologies.units import US
 from rackemu.workloads import algorithms
-from rackemu.workloads.base import Execute, Phase, Size, Timing, slowdowns, step_memory
+from rackemu.workloads.base import Execute, Phase, Size, Timing, step_memory
 from rackemu.workloads.collective import Call
 from rackemu.workloads.combined import CombinedData
 from rackemu.workloads.data_types import DATA_TYPES
@@ -61,7 +61,7 @@ class _Built(NamedTuple):
 class Replay:
     def __init__(self, graph: Graph, options: Options, fabric: Fabric, live: bool) -> None:
         self.name, self._operations, self._fabric = graph.name, graph.operations, fabric
-        self._collectives, self._slowdowns = list(graph.collectives), slowdowns(fabric)
+        self._collectives, self._slowdowns = list(graph.collectives), fabric.slowdowns.tolist()
         self._check: bool = options.take("check", True)
         algo = options.take("algo", "auto")
         self._algo = None if algo == "auto" else algorithms.canonical(algo)

@@ -11,7 +11,6 @@ from rackemu.fabric import Fabric
 from rackemu.topologies.errors import bad_input, quoted, unknown
 from rackemu.topologies.text import Text, word_lines
 from rackemu.topologies.units import NS, parse_count, parse_number
-from rackemu.workloads.base import slowdowns
 from rackemu.workloads.files.graph import (
     MAX_COMPUTE_PS,
     Action,
@@ -316,5 +315,5 @@ def read(text: str, path: Path, options: Options, fabric: Fabric) -> Graph:
     graph.warnings += scale.warnings
     reader = _Layers(header, ranks, scale, graph)
     layers = [reader.read(words) for words in _rows(lines, header)]
-    _add_pass(_Pass(graph, int(np.argmax(slowdowns(fabric)[:ranks]))), header, layers)
+    _add_pass(_Pass(graph, int(fabric.slowdowns[:ranks].argmax())), header, layers)
     return graph

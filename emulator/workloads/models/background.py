@@ -17,14 +17,11 @@ _STREAM = 63  # apart from the model's connections
 class Background:
     def __init__(self, options: Options, fabric: Fabric) -> None:
         self.load: float = options.take_within("background", 0, 0, 0.9)
-        topology = fabric.topology
-        self._xpus = topology.xpus
+        self._xpus = fabric.topology.xpus
         self._size = options.take_within("size", 2**16, 1, 2**30) if self.load else 1
         self._class = options.take("traffic_class", 0) if self.load else 0
         check_class(self._class, fabric, "--class")
-        ports = topology.node_ports[0]
-        bits = sum(fabric.values_at(link=port // 2)["link.rate"] for port in ports)
-        self.xpu_bytes_per_ps: float = bits / 8 / SECOND
+        self.xpu_bytes_per_ps = fabric.node_rate(0) / 8 / SECOND
 
     def payload_bytes(self, duration_ps: float) -> int:
         return round(self.load * self.xpu_bytes_per_ps * duration_ps * self._xpus)

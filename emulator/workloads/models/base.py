@@ -11,13 +11,13 @@ from rackemu.fabric import Fabric
 from rackemu.result import Row
 from rackemu.topologies.errors import bad_input
 from rackemu.topologies.units import US
-from rackemu.workloads.base import Execute, Phase, Size, Timing, slowdowns, step_memory
+from rackemu.workloads.base import Execute, Phase, Size, Timing, step_memory
 from rackemu.workloads.combined import CombinedData
-from rackemu.workloads.groups import message_latencies_ps
 from rackemu.workloads.models.background import Background
 from rackemu.workloads.models.compute import Compute
 from rackemu.workloads.models.shape import Config, take_shape
 from rackemu.workloads.options import Options
+from rackemu.workloads.rows import message_latencies_ps
 from rackemu.workloads.schedule import MAX_MESSAGE_BYTES, Buffer, Place, Schedule, Steps
 from rackemu.workloads.size_sweep import take_repeats
 from rackemu.workloads.tensors import FlowData
@@ -55,7 +55,6 @@ class Model(ABC):
         self.shape = take_shape(self.config, options)
         self.tokens: int = options.take_within("tokens", self.default_tokens, 1, MAX_TOKENS)
         self.compute = Compute(options, fabric, self.shape.data_type.size)
-        self.slowdowns = np.array(slowdowns(fabric))  # which the engine applies to every wait
         self.warnings: list[str] = []
         self._background = Background(options, fabric)
         self.checks_data, self._steps, self._warmup = take_repeats(options, live)
@@ -141,7 +140,7 @@ class Model(ABC):
             timing = self._run_stage(stage, execute, self._draw(step, index, 1))
             step_ps[step] += self._stage_ps
             compute_ps[step] += stage.compute_ps
-            wrong += 0 if timing.wrong is None else int(timing.wrong.sum())
+            wrong += timing.all_wrong or 0
             if step >= self._warmup:
                 latencies.append(message_latencies_ps(stage.schedule, timing))
                 payload, wire = payload + timing.payload_bytes, wire + timing.wire_bytes

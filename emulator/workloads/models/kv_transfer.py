@@ -38,5 +38,5 @@ class KvTransfer(Model):
         sends, _ = stage.send(src, dst, np.full(len(src), self._layer_bytes))
         self.add_software_costs(stage, sends)
         stage.schedule.order(computed.ravel(), sends)
-        stage.compute_ps = int((gaps.sum(axis=0) * self.slowdowns[self._src]).max())
+        stage.compute_ps = int((gaps.sum(axis=0) * self.fabric.slowdowns[self._src]).max())
         return stage

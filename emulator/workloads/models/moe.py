@@ -94,6 +94,6 @@ class MixtureOfExperts(Model):
         dispatched = self._exchange(stage, tokens, stage.schedule.wait(self.xpus, attention))
         self._exchange(stage, tokens.T, stage.schedule.wait(self.xpus, experts, after=[dispatched]))
         waits_for = (tokens > 0) | np.eye(len(self.xpus), dtype=np.bool_)
-        ready = (waits_for * (attention * self.slowdowns)[:, None]).max(axis=0)
-        stage.compute_ps = int((ready + experts * self.slowdowns).max())
+        ready = (waits_for * (attention * self.fabric.slowdowns)[:, None]).max(axis=0)
+        stage.compute_ps = int((ready + experts * self.fabric.slowdowns).max())
         return stage

@@ -64,7 +64,7 @@ class TensorParallel(Model):
         # Backward, each block finds two gradients.
         for usual_ps in self._blocks_ps if index < self.shape.layers else 2 * self._blocks_ps[::-1]:
             gaps = self.compute.gaps_ps(usual_ps, draw)
-            ideal_ps += (gaps * self.slowdowns).reshape(-1, self._ways).max(axis=1)
+            ideal_ps += (gaps * self.fabric.slowdowns).reshape(-1, self._ways).max(axis=1)
             computed = stage.schedule.wait(self.xpus, gaps, after=[last])
             first = len(stage.schedule)
             for call, schedule in zip(self._calls, self._schedules, strict=True):

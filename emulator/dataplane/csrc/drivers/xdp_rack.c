@@ -56,6 +56,13 @@ u32 xdp_rack_outstanding(const struct xdp_rack *rack, u32 port)
     return llr_outstanding(&tx);
 }
 
+u32 xdp_rack_unaccepted(const struct xdp_rack *rack, u32 port)
+{
+    // The receiver is read first, so that it cannot seem to be ahead.
+    u32 expected = __atomic_load_n(&rack->ports[port ^ 1].rx_expected, __ATOMIC_ACQUIRE);
+    return seq_distance(expected, current_state(&rack->ports[port]).head);
+}
+
 // They go down the link behind every frame, so a timeout cannot overtake a frame that is only late.
 static void send_spares(struct xdp_rack *rack, u32 port, u32 count, u32 first_flags, u32 seq)
 {

@@ -85,11 +85,10 @@ void credit_on_freed(struct engine *engine, struct port *port, u64 value)
     }
 }
 
-// Sends CC_Update for each channel with credit out. It keeps its place among the frames.
+// Sends CC_Update for each channel with credit out.
 void credit_resync(struct engine *engine, struct port *port)
 {
-    u64 leaves = max64(engine->now, port->busy_until) + port->config->pipeline_ps +
-                 scaled(engine->config.format.flit_bytes, port->config->byte_ps);
+    u64 leaves = link_behind_frames(engine, port);
     for (u32 lane = 0; lane < LANES; lane++) {
         const struct credits *credits = &port->lanes[lane].sender_credits;
         if (!credits_in_use(credits))

@@ -79,6 +79,8 @@ void drop(struct engine *engine, struct port *port, struct frame *frame, enum co
 // link.c: time on the wire, and loss.
 void link_transmit(struct engine *engine, struct port *port, struct frame *frame, u32 skipped);
 void link_receive(struct engine *engine, struct frame *frame);
+// When a message must leave, for the peer to act on it after every frame already sent.
+u64 link_behind_frames(const struct engine *engine, const struct port *port);
 // Sends a control ordered set, leaving at `time`. Returns false if it is lost.
 bool link_signal(struct engine *engine, struct port *port, u32 kind, u64 value, u64 time);
 

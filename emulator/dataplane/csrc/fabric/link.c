@@ -74,6 +74,12 @@ void link_transmit(struct engine *engine, struct port *port, struct frame *frame
     engine->driver.carry_frame(engine, port, frame, due);
 }
 
+u64 link_behind_frames(const struct engine *engine, const struct port *port)
+{
+    return max64(engine->now, port->busy_until) + port->config->pipeline_ps +
+           scaled(engine->config.format.flit_bytes, port->config->byte_ps);
+}
+
 bool link_signal(struct engine *engine, struct port *port, u32 kind, u64 value, u64 time)
 {
     const struct port_config *config = port->config;

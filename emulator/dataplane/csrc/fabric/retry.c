@@ -65,11 +65,9 @@ void retry_flush(struct engine *engine, struct port *port)
 // Announces the next number, again and again until the peer echoes it.
 void retry_start(struct engine *engine, struct port *port)
 {
-    // It keeps its place behind the frames that are still on their way.
-    u64 leaves = max64(engine->now, port->busy_until) + port->config->pipeline_ps +
-                 scaled(engine->config.format.flit_bytes, port->config->byte_ps);
     port->count[COUNT_LLR_INITS]++;
-    link_signal(engine, port, SIGNAL_INIT, llr_initialise(&port->llr_tx), leaves);
+    link_signal(engine, port, SIGNAL_INIT, llr_initialise(&port->llr_tx),
+                link_behind_frames(engine, port));
     arm_timer(engine, port,
               port->config->replay_timer_ps << min64(port->replays_in_a_row++, MAX_INIT_BACKOFF));
 }

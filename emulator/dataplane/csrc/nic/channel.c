@@ -119,7 +119,6 @@ void channel_post(struct engine *engine, struct step *send, u32 destination)
     else
         step_find(engine, channel->tail)->next_in_channel = id;
     channel->tail = id;
-    channel->backlog_bytes += send->spec.bytes;
     u32 plane = channel->turn;
     channel->turn = (plane + 1) % channel->planes;
     for (u32 woken = 0; woken < channel->planes && channel->head != NO_STEP; woken++)
@@ -158,7 +157,6 @@ static bool pack(struct engine *engine, struct channel *channel, struct cargo *c
         return false;
     }
     channel->head = next;
-    channel->backlog_bytes -= cargo->payload_bytes;
     return true;
 }
 
@@ -178,7 +176,6 @@ static void claim(struct engine *engine, struct connection *connection, struct s
     connection->message_offset = step->issued_bytes;
     connection->message_bytes = connection->message_left = min64(left, frames * payload);
     step->issued_bytes += connection->message_bytes;
-    channel->backlog_bytes -= connection->message_bytes;
     if (step->issued_bytes == step->spec.bytes)
         channel->head = step->next_in_channel;
 }
@@ -283,7 +280,7 @@ static void abandon(struct engine *engine, struct connection *connection)
     connection->timeouts_in_a_row = 0;
     connection->nack_sent = connection->ack_pending = connection->has_fresh = false;
     connection->channel->head = NO_STEP;
-    connection->channel->backlog_bytes = connection->channel->next_send_at = 0;
+    connection->channel->next_send_at = 0;
 }
 
 void channels_cancel(struct engine *engine) { for_each_connection(engine, abandon); }

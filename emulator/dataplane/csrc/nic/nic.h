@@ -155,7 +155,7 @@ struct channel {
     u64 key;
     u32 source, destination;
     u32 head, tail; // sends with bytes not yet claimed
-    u64 backlog_bytes, next_send_at;
+    u64 next_send_at;
     u16 planes, turn;
     u8 traffic_class, stream;
     struct connection connections[];
