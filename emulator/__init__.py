@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from rackemu.comparing.compare import Comparison, compare
     from rackemu.describe import describe_topology, list_topologies
     from rackemu.live.doctor import doctor
-    from rackemu.live.launch import launch
     from rackemu.live.rack import Rack, list_racks
     from rackemu.profiles.provenance import describe_profile, list_profiles
+    from rackemu.programs.launch import launch
     from rackemu.reports.write import draw_topology, write_report
     from rackemu.result import Result, load_results
     from rackemu.running.run import run
@@ -60,7 +60,7 @@ _HOMES = {
     "describe_topology": "describe",
     "doctor": "live.doctor",
     "draw_topology": "reports.write",
-    "launch": "live.launch",
+    "launch": "programs.launch",
     "list_profiles": "profiles.provenance",
     "list_racks": "live.rack",
     "list_topologies": "describe",

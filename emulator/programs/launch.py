@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rackemu.live import addresses
-from rackemu.live.job import STATUS, STREAMS, Job, Line
-from rackemu.live.mpi import MPI_VARIABLES, find_launcher, kind_of, launcher_command
 from rackemu.live.rack import Rack
+from rackemu.programs.job import STATUS, STREAMS, Job, Line
+from rackemu.programs.mpi import MPI_VARIABLES, find_launcher, kind_of, launcher_command
 from rackemu.pytorch import messages
 from rackemu.running.limits import allow_open_files
 from rackemu.topologies.errors import InputError, bad_input

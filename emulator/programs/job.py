@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rackemu.live import sweeper
 from rackemu.live.rack import Rack
+from rackemu.programs import sweeper
 from rackemu.topologies.errors import bad_input
 
 STREAMS = ("stdout", "stderr")

@@ -1,0 +1,1 @@
+"""Unmodified programs, one rank in each XPU of a live rack."""
