@@ -20,21 +20,18 @@ from rackemu.topologies.units import format_size
 Runs = Mapping[str, Result]  # by label, which is empty for a run on its own
 _MOST_CURVES = 8
 _MOST_POINTS = 400
+_NAMING = ("name", "ranks", "op", "type", "redop", "root", "job", "xpus", "size_bytes")
 
 
 def _name(*parts: object) -> str:
     return ", ".join(str(part) for part in parts if part != "")
 
 
-def _curves(rows: Sequence[Record]) -> dict[str, list[Record]]:
-    """Rows that differ only in size make one curve."""
-    keys = [
-        key
-        for key in ("op", "type", "redop", "root", "job")
-        if len({row.get(key) for row in rows}) > 1
-    ]
+def _curves(rows: Sequence[Record], along: str) -> dict[str, list[Record]]:
+    """Rows that differ only in `along` make one curve."""
+    keys = [key for key in _NAMING if key != along and len({row.get(key) for row in rows}) > 1]
     curves = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row["size_bytes"]):
+    for row in sorted(rows, key=lambda row: row[along]):
         curves[_name(*(f"{key} {row.get(key)}" for key in keys))].append(row)
     return curves
 
@@ -45,7 +42,7 @@ def _bandwidth(runs: Runs, basis: str) -> Iterator[Chart]:
         rows: list[Record] = [
             row for row in result.rows if row.get("size_bytes") and "busbw_GBps" in row
         ]
-        for name, curve in _curves(rows).items():
+        for name, curve in _curves(rows, "size_bytes").items():
             kinds = {
                 "": [row["busbw_GBps"] for row in curve],
                 "in place": [row.get("in_place", {}).get("busbw_GBps") for row in curve],
@@ -71,15 +68,15 @@ def _bandwidth(runs: Runs, basis: str) -> Iterator[Chart]:
 def _latency_against_load(runs: Runs, basis: str) -> Iterator[Chart]:
     traces = []
     for label, result in runs.items():
-        rows = [row for row in result.rows if "load" in row and "p50_us" in row]
+        rows: list[Record] = [row for row in result.rows if "load" in row and "p50_us" in row]
         traces += [
             line(
-                _name(label, key[:-3]),
-                [row["load"] for row in rows],
-                [row.get(key) for row in rows],
+                _name(label, name, key[:-3]),
+                [row["load"] for row in curve],
+                [row.get(key) for row in curve],
             )
+            for name, curve in _curves(rows, "load").items()
             for key in ("p50_us", "p99_us", "p999_us")
-            if rows
         ]
     if traces:
         times = [time for trace in traces for time in trace["y"] if time]

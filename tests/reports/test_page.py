@@ -130,6 +130,13 @@ def test_a_large_rack_stays_readable(opened, topo):
         assert chart(page, "Timeline").locator(".ytick").count() == 24
 
 
+def test_each_size_has_its_own_curve_against_load(opened):
+    result = virtual("uniform", sizes="64,256", load="0.1,0.5", transactions=100)
+    with opened(result) as page:
+        curves = traces(page, "Latency against load")
+    assert [curve["x"] for curve in curves] == [[0.1, 0.5]] * 6
+
+
 def test_a_comparison(opened):
     controls = ("none", "dcqcn")
     results = [
