@@ -12,7 +12,7 @@ import click
 
 from rackemu import __version__
 from rackemu.cli import commands
-from rackemu.topologies.errors import RackemuError
+from rackemu.topologies.errors import HostError, RackemuError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -48,6 +48,12 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except click.ClickException as failure:
         failure.show()
         status = failure.exit_code
+    except OSError as cause:
+        # Most likely a full disk under stdout, which Python would try again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        what = cause.filename or "cannot finish"
+        click.echo(f"rackemu: {what}: {cause.strerror or cause}", err=True)
+        status = HostError.exit_status
     except click.Abort:
         click.echo("rackemu: interrupted", err=True)
         status = 128 + signal.SIGINT

@@ -1,13 +1,14 @@
 """Options that several commands share."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from rackemu.outputs import check_writable
+from rackemu.outputs import check_writable, write_atomically
 from rackemu.settings import parse_assignment
 from rackemu.workloads.catalog import OPTIONS
 
@@ -91,6 +92,16 @@ def take_output(arguments: dict[str, Any]) -> Path | None:
     if output is not None:
         check_writable(Path(output))
     return None if output is None else Path(output)
+
+
+@contextmanager
+def saving(output: Path | None, as_json: Callable[[], str]) -> Iterator[None]:
+    """Saves a result after the block that prints it, even if the printing fails."""
+    try:
+        yield
+    finally:
+        if output:
+            write_atomically(output, (as_json() + "\n").encode())
 
 
 def given(arguments: dict[str, Any]) -> dict[str, Any]:

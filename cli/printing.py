@@ -172,11 +172,23 @@ def _header(result: Result) -> Iterator[str]:
     yield "#"
 
 
-class RunPrinter(Watcher):
-    """Prints rows as they are measured. When quiet, only progress, warnings and errors."""
+def tell_problems(result: Result) -> None:
+    for warning in result.warnings:
+        click.echo(f"rackemu: warning: {warning}", err=True)
+    if result.error:
+        click.echo(f"rackemu: {result.error}", err=True)
 
-    def __init__(self, quiet: bool) -> None:
+
+class RunPrinter(Watcher):
+    """Prints rows as they are measured. When quiet, only progress, warnings and errors.
+
+    A run that `is_saved` goes on if stdout fails, and `finished` raises the failure.
+    """
+
+    def __init__(self, quiet: bool, is_saved: bool = False) -> None:
         self._quiet, self._bar, self._has_heading = quiet, ProgressBar(), False
+        self._is_saved = is_saved
+        self._failure: OSError | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -185,9 +197,15 @@ class RunPrinter(Watcher):
         self._bar.clear()
 
     def _print(self, *lines: str) -> None:
-        if not self._quiet:
-            self._bar.clear()
+        if self._quiet or self._failure:
+            return
+        self._bar.clear()
+        try:
             click.echo("\n".join(lines))
+        except OSError as failure:
+            if not self._is_saved:
+                raise
+            self._failure = failure
 
     def started(self, result: Result) -> None:
         self._bar = ProgressBar()
@@ -218,7 +236,6 @@ class RunPrinter(Watcher):
         if result.flows:
             self._print(*_flow_lines(result.flows))
         self._print(*_summary(result))
-        for warning in result.warnings:
-            click.echo(f"rackemu: warning: {warning}", err=True)
-        if result.error:
-            click.echo(f"rackemu: {result.error}", err=True)
+        tell_problems(result)
+        if self._failure:
+            raise self._failure

@@ -4,9 +4,12 @@ import contextlib
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from rackemu.topologies.errors import HostError, bad_input
+
+_OWN_FILES = "/proc/self/fd"
 
 
 def _is_special(path: Path) -> bool:
@@ -30,31 +33,63 @@ def check_writable(path: Path) -> None:
         raise bad_input(str(path), f"cannot write it: {cause.strerror}") from None
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """An interrupt or a full disk leaves whatever was there before."""
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".rackemu-{os.urandom(6).hex()}.partial")
-    try:
-        if _is_special(path):
-            path.write_bytes(content)
+class Draft:
+    """A file that takes the place of `path` when it is kept. Until then, what was there stays."""
+
+    def __init__(self, path: Path, *, in_place: bool = False) -> None:
+        self._path, self._target = path, Path(os.path.realpath(path))
+        self._partial: Path | None = None
+        if in_place or _is_special(path):
+            self.file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
             return
+        self._partial = self._target.with_name(f".rackemu-{os.urandom(6).hex()}.partial")
         try:
-            with partial.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                partial.chmod(stat.S_IMODE(target.stat().st_mode))
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+            # With no name, it is gone even if this process is killed.
+            os.stat(_OWN_FILES)
+            self.file = os.open(self._target.parent, os.O_WRONLY | os.O_TMPFILE, 0o666)
+        except OSError:
+            self.file = os.open(self._partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+
+    def keep(self) -> None:
+        if self._partial is None:
+            return
+        with _writing(self._path):
+            os.fsync(self.file)
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                old = self._target.stat()
+                os.fchmod(self.file, stat.S_IMODE(old.st_mode))
+                os.fchown(self.file, old.st_uid, old.st_gid)
+            if not self._partial.exists():
+                # Any `src_dir_fd` makes Python call linkat, which follows the link in /proc.
+                os.link(f"{_OWN_FILES}/{self.file}", self._partial, src_dir_fd=self.file)
+            self._partial.replace(self._target)
+
+    def close(self) -> None:
+        os.close(self.file)
+        if self._partial:
+            self._partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as cause:
         raise HostError(f"{path}: cannot write it: {cause.strerror}") from None
 
 
-def open_capture(path: Path) -> int:
+def write_atomically(path: Path, content: bytes) -> None:
+    """An interrupt or a full disk leaves whatever was there before."""
+    with _writing(path), contextlib.closing(Draft(path)) as draft:
+        with open(draft.file, "wb", closefd=False) as file:
+            file.write(content)
+        draft.keep()
+
+
+def open_capture(path: Path) -> Draft:
+    """Where there is nothing to lose, it is written in place, and can be read as it grows."""
     try:
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        return Draft(path, in_place=not (path.exists() and path.stat().st_size))
     except OSError as cause:
         raise bad_input(str(path), f"cannot write it: {cause.strerror}") from None
 

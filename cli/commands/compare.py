@@ -40,7 +40,7 @@ def compare(
     from rackemu.cli import comparison as shown
     from rackemu.comparing.compare import ASSUMED
     from rackemu.comparing.compare import compare as compare_fabrics
-    from rackemu.outputs import check_writable, write_atomically
+    from rackemu.outputs import check_writable
     from rackemu.result import results_to_json
 
     output, listed = options.take_output(arguments), ",".join(profiles)
@@ -60,7 +60,8 @@ def compare(
         )
     finally:
         progress.bar.clear()
-    click.echo(results_to_json(results) if as_json else "\n".join(shown.lines(results)))
+    with options.saving(output, lambda: results_to_json(results)):
+        click.echo(results_to_json(results) if as_json else "\n".join(shown.lines(results)))
     for result in results:
         for warning in result.warnings:
             if as_json or not warning.startswith(ASSUMED):
@@ -69,8 +70,6 @@ def compare(
             click.echo(f"rackemu: {result.profile}: {result.error}", err=True)
     for note in results.notes if as_json else ():
         click.echo(f"rackemu: {note}", err=True)
-    if output:
-        write_atomically(output, (results_to_json(results) + "\n").encode())
     if report is not None:
         from rackemu.reports.write import write_report
 

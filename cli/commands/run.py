@@ -30,13 +30,12 @@ def run(workload: str, as_json: bool, record: bool | None, **arguments: Any) -> 
 
     output = options.take_output(arguments)
     arguments["record"] = output is not None if record is None else record
-    with RunPrinter(quiet=as_json) as printer:
+    with RunPrinter(quiet=as_json, is_saved=output is not None) as printer:
         result = rackemu.run(workload, watcher=printer, **options.given(arguments))
-    if as_json:
-        click.echo(result.to_json())
-    printer.finished(result)
-    if output:
-        result.save(output)
+    with options.saving(output, result.to_json):
+        if as_json:
+            click.echo(result.to_json())
+        printer.finished(result)
     return 0 if result.ok else 1
 
 

@@ -78,7 +78,6 @@ def sweep(
 
     from rackemu.cli.progress import ProgressBar
     from rackemu.cli.sweep_table import sweep_table
-    from rackemu.outputs import write_atomically
     from rackemu.result import results_to_json
     from rackemu.sweeps import sweep as library
     from rackemu.sweeps.grid import parse_vary
@@ -103,14 +102,13 @@ def sweep(
         )
     finally:
         bar.clear()
-    if output:
-        write_atomically(output, (results_to_json(results) + "\n").encode())
-    if not as_json:
-        click.echo(sweep_table(summarize_sweep(results), metrics))
-    elif summary:
-        options.print_json(summarize_sweep(results))
-    else:
-        click.echo(results_to_json(results))
+    with options.saving(output, lambda: results_to_json(results)):
+        if not as_json:
+            click.echo(sweep_table(summarize_sweep(results), metrics))
+        elif summary:
+            options.print_json(summarize_sweep(results))
+        else:
+            click.echo(results_to_json(results))
     _tell_problems(results)
     return 0 if all(result.ok for result in results) else 1
 

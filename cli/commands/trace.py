@@ -55,6 +55,7 @@ def _lines(traced: "Record") -> Iterator[str]:
 def trace(workload: str, source: str | None, frame: str, as_json: bool, **arguments: Any) -> int:
     """Run WORKLOAD on the virtual clock, and follow one frame hop by hop."""
     import rackemu
+    from rackemu.cli.printing import tell_problems
 
     output = options.take_output(arguments)
 
@@ -72,13 +73,9 @@ def trace(workload: str, source: str | None, frame: str, as_json: bool, **argume
         raise rackemu.InputError(
             f"--frame: {traced.source} did not send {traced.frame:,} data frame(s) in this run"
         )
-    click.echo(result.to_json() if as_json else "\n".join(_lines(traced)))
-    for warning in result.warnings:
-        click.echo(f"rackemu: warning: {warning}", err=True)
-    if result.error:
-        click.echo(f"rackemu: {result.error}", err=True)
-    if output:
-        result.save(output)
+    with options.saving(output, result.to_json):
+        click.echo(result.to_json() if as_json else "\n".join(_lines(traced)))
+        tell_problems(result)
     return 0 if result.ok else 1
 
 

@@ -170,15 +170,13 @@ class Rack:
         index, outcome = self._topology.find_port(link) // 2, Record(frames=None)
         with Client(self.name) as client:
             client.call("check_capture", index)
-            file = open_capture(Path(path))
-            try:
-                client.call("start_capture", index, files=[file])
-            finally:
-                os.close(file)
-            try:
-                yield outcome
-            finally:
-                outcome["frames"] = client.call("stop_capture", index)
+            with contextlib.closing(open_capture(Path(path))) as draft:
+                client.call("start_capture", index, files=[draft.file])
+                try:
+                    yield outcome
+                finally:
+                    outcome["frames"] = client.call("stop_capture", index)
+                    draft.keep()
 
     def _entered(self, node: str, kinds: Sequence[str], work: Callable[[], _T]) -> _T:
         namespaces = linux.Namespaces(*self._call("namespaces", self._topology.find_node(node)))

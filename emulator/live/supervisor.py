@@ -21,7 +21,7 @@ from rackemu.live.network import Network
 from rackemu.live.service import Service
 from rackemu.live.wire import Channel
 from rackemu.live.xdp import max_frame_bytes
-from rackemu.running.limits import allow_open_files
+from rackemu.running.limits import FILES_PER_CAPTURE, allow_open_files
 from rackemu.running.placement import Placement
 from rackemu.topologies.errors import HostError, RackemuError
 
@@ -46,7 +46,7 @@ def _isolate(hosts_file: str) -> None:
 
 def _launch(placement: Placement) -> LiveHost:
     fabric, topology = placement.fabric, placement.fabric.topology
-    allow_open_files(_FILES_PER_NODE * topology.nodes + len(topology.links))
+    allow_open_files(_FILES_PER_NODE * topology.nodes + FILES_PER_CAPTURE * len(topology.links))
     network = Network(topology, max_frame_bytes(fabric))
     with ThreadPoolExecutor(1) as pool:
         # bcc compiles on one core while the nodes and links are made on another.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rackemu.topologies.errors import HostError
 
+FILES_PER_CAPTURE = 2
 _BASELINE_BYTES = 100 * 2**20
 
 

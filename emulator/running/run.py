@@ -21,7 +21,7 @@ from rackemu.running.expect import parse_expectation
 from rackemu.running.faults import parse_faults, weak_faults
 from rackemu.running.frame_trace import parse_trace
 from rackemu.running.host import Host
-from rackemu.running.limits import allow_open_files, check_memory
+from rackemu.running.limits import FILES_PER_CAPTURE, allow_open_files, check_memory
 from rackemu.running.placement import Placement, place
 from rackemu.running.session import Ending, Plan, Progress, Session, Stall
 from rackemu.settings import SETTINGS, Trait, Values
@@ -101,7 +101,7 @@ def open_session(
 
             rack = rack or stack.enter_context(Rack._for_one_run(placement))
         if plan.pcap:
-            allow_open_files(len(placement.fabric.topology.links))
+            allow_open_files(FILES_PER_CAPTURE * len(placement.fabric.topology.links))
             plan.pcap.mkdir(parents=True, exist_ok=True)
         if rack:
             session = rack._session(plan)

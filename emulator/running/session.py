@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from rackemu import counters
 from rackemu.counters import COLUMN
 from rackemu.dataplane.engine import NEVER, Outcome, Program
 from rackemu.fabric import Fabric
-from rackemu.outputs import open_capture
+from rackemu.outputs import Draft, open_capture
 from rackemu.result import Record
 from rackemu.running.actions import Action, RunSettings
 from rackemu.running.faults import Fault
@@ -71,6 +72,7 @@ class Session:
         )
         self._fired: dict[int, int] = {}
         self._tapped: list[int] = []
+        self._drafts: list[Draft] = []
         self._shortest_ps = 0
         self._closed = False
         with host.turn():
@@ -85,9 +87,9 @@ class Session:
     def _open_taps(self, folder: Path) -> None:
         topology = self._host.fabric.topology
         for link in range(len(topology.links)):
-            self._host.open_tap(
-                link, open_capture(folder / f"{topology.port_name(2 * link, plain=True)}.pcap")
-            )
+            name = f"{topology.port_name(2 * link, plain=True)}.pcap"
+            self._drafts.append(open_capture(folder / name))
+            self._host.open_tap(link, os.dup(self._drafts[-1].file))
             self._tapped.append(link)
 
     def _start_clock(self) -> tuple[int, int]:
@@ -220,7 +222,7 @@ class Session:
             recording = self._recorder.finish() if self._recorder and self._origin else None
             usage = self._meter.usage(books.counts + self._before.counts)
             trace = self._trace.finish() if self._trace else None
-        self.close()
+        self.close(keep_captures=True)
         faults = [
             Record(
                 fault=fault.text, at_us=self._fired[index] / US if index in self._fired else None
@@ -230,7 +232,7 @@ class Session:
         lag = status.total_lag_ns / max(status.lag_samples, 1), float(status.max_lag_ns)
         return Ending(books, faults, lag, self._shortest_ps, down, usage, recording, trace)
 
-    def close(self) -> None:
+    def close(self, *, keep_captures: bool = False) -> None:
         """Closes the captures, and undoes this run's settings and faults on a rack that stays."""
         if self._closed:
             return
@@ -243,5 +245,11 @@ class Session:
                 except RackemuError as failure:
                     failures.append(failure)
             self._host.undo_run()
-        if failures:
-            raise failures[0]
+        try:
+            if failures:
+                raise failures[0]
+            for draft in self._drafts if keep_captures else ():
+                draft.keep()
+        finally:
+            for draft in self._drafts:
+                draft.close()

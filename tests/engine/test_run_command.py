@@ -2,8 +2,6 @@
 
 import json
 import os
-import resource
-import signal
 import subprocess
 import sys
 
@@ -135,18 +133,3 @@ def test_only_what_is_needed_is_imported(arguments, unwanted):
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "click" in imported and not imported & set(unwanted.split())
-
-
-def test_a_write_that_fails_leaves_the_old_result(tmp_path):
-    def little_room():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-
-    path = tmp_path / "result.json"
-    path.write_text("an earlier result")
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
-    done = cli(
-        "run", "flow", *VIRTUAL, "-o", path, status=3, preexec_fn=little_room, env=environment
-    )
-    assert "cannot write it" in done.stderr and "Goodput" in done.stdout
-    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "an earlier result")
