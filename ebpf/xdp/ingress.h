@@ -9,25 +9,31 @@ enum {
     FIRST_XPU_IFINDEX = FIRST_NIC_IFINDEX + XPUS
 };
 
-// Finds the egress port. An XPU's NIC picks its own, through the flow label.
-INLINE bool route(struct end *out, const struct end *in, const u8 *header, const u8 *end,
-                  enum frame_kind kind, u32 destination, bool originated)
+INLINE u32 balance(u32 node, const u8 *header, const u8 *end, enum frame_kind kind, u32 choices,
+                   bool originated)
 {
-    u64 *entry = destination < XPUS ? route_at(in->port->node * XPUS + destination) : 0;
-    u64 found = entry ? *entry : 0;
-    u32 choices = found & ((1 << ROUTE_SHIFT) - 1), choice = 0;
-    if (!choices)
-        return false;
-    if (choices > 1) {
-        if (kind != FRAME_FABRIC || header + framing.header_bytes > end)
-            choice = pick(ordinary_hash(header, end, in->port->salt), choices);
-        else if (originated && has_label(&framing, header))
-            choice = (u32)field_get(header, &framing.label) % choices;
-        else
-            choice = pick(fabric_hash(&framing, header, in->port->salt), choices);
-    }
-    u64 *hop = hop_at((found >> ROUTE_SHIFT) + choice);
-    return hop && find_end(out, *hop & ~HOP_BEFORE_WRAP);
+    bool fabric = kind == FRAME_FABRIC && header + framing.header_bytes <= end;
+    // An XPU's NIC picks its own port, through the flow label.
+    if (fabric && originated && has_label(&framing, header))
+        return (u32)field_get(header, &framing.label) % choices;
+    struct xdp_node *own = node_at(node);
+    u64 salt = own ? own->salt : 0;
+    return pick(fabric ? fabric_hash(&framing, header, salt) : ordinary_hash(header, end, salt),
+                choices);
+}
+
+// Finds the egress port. The kernel's work between two frames empties the nearest cache, so each
+// table that is read here costs a miss.
+INLINE bool route(struct end *out, u32 node, const u8 *header, const u8 *end, enum frame_kind kind,
+                  u32 destination, bool originated)
+{
+    u64 *entry = destination < XPUS ? route_at(node * XPUS + destination) : 0;
+    u64 found = entry ? SHARED(*entry) : 0;
+    u32 choices = found & ((1 << ROUTE_SHIFT) - 1), first = found >> ROUTE_SHIFT;
+    if (choices <= 1)
+        return choices && find_end(out, first);
+    u64 *hop = hop_at(first + balance(node, header, end, kind, choices, originated));
+    return hop && find_end(out, *hop);
 }
 
 // Sends a frame that has room for its wrapper.
@@ -48,20 +54,24 @@ INLINE int egress(struct xdp_md *context, const struct end *out, u32 bytes, enum
     return bpf_redirect(FIRST_PORT_IFINDEX + out->index, 0);
 }
 
+// What never reaches a port is counted on the XPU's first.
+INLINE int drop_at_source(u32 xpu, enum counter reason)
+{
+    struct xdp_node *own = node_at(xpu);
+    struct end first;
+    if (!own || !find_end(&first, own->first_port))
+        return XDP_ABORTED;
+    count(&first, COUNT_FRAMES_SENT);
+    return drop(&first, reason);
+}
+
 INLINE int xpu_ingress(struct xdp_md *context)
 {
-    // What never reaches a port is counted on the XPU's first.
-    u64 *first_port = first_port_of(context->ingress_ifindex - FIRST_NIC_IFINDEX);
-    struct end in, out;
-    if (!first_port || !find_end(&in, *first_port))
-        return XDP_ABORTED;
-    u32 bytes = buffer_bytes(context);
+    u32 xpu = context->ingress_ifindex - FIRST_NIC_IFINDEX, bytes = buffer_bytes(context);
     u8 *header = frame_start(context), *end = frame_end(context);
     enum frame_kind kind = classify(&framing, header, end);
-    if (kind == FRAME_MALFORMED || bytes > MAX_FRAME || header + ETHERNET_BYTES > end) {
-        count(&in, COUNT_FRAMES_SENT);
-        return drop(&in, COUNT_MALFORMED_DROPS);
-    }
+    if (kind == FRAME_MALFORMED || bytes > MAX_FRAME || header + ETHERNET_BYTES > end)
+        return drop_at_source(xpu, COUNT_MALFORMED_DROPS);
     u32 destination;
     if (kind == FRAME_FABRIC && header + framing.header_bytes <= end) {
         destination = fabric_destination(&framing, header);
@@ -69,10 +79,9 @@ INLINE int xpu_ingress(struct xdp_md *context)
         resolve_mac(header, end);
         destination = ordinary_destination(header);
     }
-    if (!route(&out, &in, header, end, kind, destination, true)) {
-        count(&in, COUNT_FRAMES_SENT);
-        return drop(&in, COUNT_NO_ROUTE_DROPS);
-    }
+    struct end out;
+    if (!route(&out, xpu, header, end, kind, destination, true))
+        return drop_at_source(xpu, COUNT_NO_ROUTE_DROPS);
     count(&out, COUNT_FRAMES_SENT);
     if (bpf_xdp_adjust_head(context, -WRAPPER_BYTES))
         return drop(&out, COUNT_HOST_DROPS);
@@ -101,7 +110,7 @@ INLINE int deliver_or_forward(struct xdp_md *context, const struct end *in, u32 
     if (fabric && !spend_hop(&framing, header))
         return drop(in, COUNT_TTL_DROPS);
     struct end out;
-    if (!route(&out, in, header, end, kind, destination, false))
+    if (!route(&out, node, header, end, kind, destination, false))
         return drop(in, COUNT_NO_ROUTE_DROPS);
     count(&out, COUNT_XDP_FORWARDED);
     return egress(context, &out, bytes, kind);

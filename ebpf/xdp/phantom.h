@@ -3,15 +3,13 @@
 #pragma once
 #include "xdp/frame.h"
 
-// Reading the clock costs as much as forwarding a small frame. While the queue is too shallow
-// to mark, this many bytes are charged at a time.
-enum { PHANTOM_BATCH_BYTES = 2048 };
-
+// Reading the clock costs as much as forwarding a small frame. So while the queue is too shallow
+// to mark, frames are charged a batch at a time.
 INLINE bool phantom_marks(const struct end *out, u32 wire)
 {
     struct xdp_port *port = out->port;
     u64 bytes = out->tally->phantom_unread_bytes + wire;
-    if (bytes < PHANTOM_BATCH_BYTES && port->phantom_is_shallow) {
+    if (bytes < port->phantom_batch_bytes && port->phantom_is_shallow) {
         out->tally->phantom_unread_bytes = bytes;
         return false;
     }
@@ -25,7 +23,7 @@ INLINE bool phantom_marks(const struct end *out, u32 wire)
     } else if (backlog < port->phantom_limit_ps) {
         __sync_fetch_and_add(&port->phantom_empty_ps, cost);
     }
-    u64 batch_cost = PHANTOM_BATCH_BYTES * port->byte_ps >> 16;
+    u64 batch_cost = port->phantom_batch_bytes * port->byte_ps >> 16;
     port->phantom_is_shallow = backlog + cost + batch_cost <= port->ecn_min_ps;
     return backlog > port->ecn_min_ps &&
            ramp_marks(backlog, port->ecn_min_ps, port->ecn_max_ps, mix64(now));

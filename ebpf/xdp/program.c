@@ -5,7 +5,7 @@
 #include "core/counters.h"
 #include "xdp/shared.h"
 
-enum { HOT_SLOTS = 4, SLOTS_PER_PORT = HOT_SLOTS + RING_SLOTS };
+enum { SLOTS_PER_PORT = 1 + RING_SLOTS }; // the first is the hot one
 
 struct tally {
     u64 phantom_unread_bytes;
@@ -13,28 +13,34 @@ struct tally {
     u64 count[COUNTERS];
 };
 
+// The frame starts on a cache line, as it does in the kernel's buffer, which speeds the copy.
 struct slot {
+    u8 frame[(MAX_FRAME + 8 + 63) / 64 * 64 - 8];
     u32 tag, bytes;
-    u8 frame[MAX_FRAME];
 };
 
 struct xdp_port_value {
     struct xdp_port port;
 };
 
+struct xdp_node_value {
+    struct xdp_node node;
+};
+
 BPF_F_TABLE("array", u32, struct xdp_port_value, ports, PORTS, BPF_F_MMAPABLE);
+// As in core/layout.h, but a route with one next hop holds the port itself.
 BPF_F_TABLE("array", u32, u64, routes, NODES *XPUS, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, u64, hops, HOPS, BPF_F_MMAPABLE);
-BPF_F_TABLE("array", u32, u64, first_ports, XPUS, BPF_F_MMAPABLE);
+BPF_F_TABLE("array", u32, struct xdp_node_value, nodes, NODES, BPF_F_MMAPABLE);
 BPF_PERCPU_ARRAY(tallies, struct tally, PORTS);
-BPF_ARRAY(slots, struct slot, RETRY_PORTS *SLOTS_PER_PORT + 1);
+BPF_F_TABLE("array", u32, struct slot, slots, RETRY_PORTS *SLOTS_PER_PORT + 1, BPF_F_MMAPABLE);
 BPF_RINGBUF_OUTPUT(captures, CAPTURE_PAGES);
 
 // bcc rewrites map calls in this file only, so the headers below go through these.
 INLINE struct xdp_port *port_at(u32 index) { return (struct xdp_port *)ports.lookup(&index); }
 INLINE u64 *route_at(u32 index) { return routes.lookup(&index); }
 INLINE u64 *hop_at(u32 index) { return hops.lookup(&index); }
-INLINE u64 *first_port_of(u32 xpu) { return first_ports.lookup(&xpu); }
+INLINE struct xdp_node *node_at(u32 index) { return (struct xdp_node *)nodes.lookup(&index); }
 INLINE struct tally *tally_at(u32 index) { return tallies.lookup(&index); }
 INLINE struct slot *slot_at(u32 index) { return slots.lookup(&index); }
 

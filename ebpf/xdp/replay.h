@@ -49,10 +49,10 @@ INLINE u32 slot_tag(const struct xdp_port *port, u32 seq)
     return SLOT_FILLED | lap << LLR_SEQ_BITS | seq;
 }
 
-// A ring is nearly always empty, and then a few hot slots keep its frames in the cache.
+// A ring is nearly always empty, and then one hot slot keeps its frame in the cache.
 INLINE struct slot *slot_for(u32 port, u32 seq, bool hot)
 {
-    return slot_at(port * SLOTS_PER_PORT + (hot ? seq % HOT_SLOTS : HOT_SLOTS + seq % RING_SLOTS));
+    return slot_at(port * SLOTS_PER_PORT + (hot ? 0 : 1 + seq % RING_SLOTS));
 }
 
 // Numbers the frame, keeps a copy and sends it.
@@ -69,7 +69,7 @@ INLINE int send_with_retry(struct xdp_md *context, const struct end *out, u32 by
         out->port->laps[1] += 1 - tx.head / SEQ_HALF;
     }
 
-    struct slot *slot = slot_for(out->index, tx.head, llr_outstanding(&tx) < HOT_SLOTS);
+    struct slot *slot = slot_for(out->index, tx.head, !llr_outstanding(&tx));
     if (!slot)
         return XDP_ABORTED;
     xdp_load(context, WRAPPER_BYTES, slot->frame, bounded(bytes));

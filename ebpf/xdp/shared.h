@@ -6,13 +6,17 @@ enum { FIRST_PORT_IFINDEX = 16 };
 
 enum xdp_port_flag { PORT_RETRY = 1, PORT_DOWN = 2, PORT_CAPTURED = 4, PORT_AIMED = 8 };
 
+struct xdp_node {
+    u64 salt, first_port;
+};
+
 struct xdp_port {
     // Set by userspace.
     u32 flags, node;
     struct loss loss;
     u64 byte_ps; // with 16 fractional bits
     u64 ecn_min_ps, ecn_max_ps, phantom_limit_ps;
-    u64 salt;
+    u64 phantom_batch_bytes;
 
     // The sending side, which any CPU may run.
     u64 llr_tx; // see llr_word.h

@@ -22,6 +22,7 @@ from rackemu.live.network import Programs
 from rackemu.live.system_packages import load_bcc
 from rackemu.topologies.errors import HostError
 from rackemu.topologies.routing import Routes
+from rackemu.topologies.units import NS
 
 CAPTURE_BYTES = 2**24
 _MOST_SLOTS, _FEWEST_SLOTS = 256, 4
@@ -31,6 +32,8 @@ _ETHERNET_FCS_BYTES, _ETHERNET_MIN_BYTES = 4, 64
 _TALLY_EXTRAS = 2  # the fields of `struct tally` before its counters
 # The phantom queue forgets what it is owed beyond this, so that it recovers from a blast.
 _PHANTOM_LIMIT_RAMPS = 8
+# It is charged for up to this much link time at once, which is below the host's own jitter.
+_PHANTOM_BATCH_PS, _PHANTOM_LEAST_BATCH_BYTES = 200 * NS, 2048
 
 
 def max_frame_bytes(fabric: Fabric) -> int:
@@ -107,23 +110,18 @@ class XdpFabric:
         self._module = compile_with_bcc((ROOT / "xdp/program.c").read_text(), self._defines(fabric))
         self.programs = Programs(*(load_program(self._module, name) for name in Programs._fields))
         self.capture_map: int = self._map("captures")
-        self.ports = ffi.from_buffer(
-            "struct xdp_port[]",
-            self._share("ports", self._port_count * ffi.sizeof("struct xdp_port")),
-        )
+        self.ports = self._structs("ports", "struct xdp_port", self._port_count)
         self._routes = self._words("routes", topology.nodes * topology.xpus)
         self._hops = self._words("hops", 2 * self._hop_room)
-        self._words("first_ports", topology.xpus)[:] = [
-            ports[0] for ports in topology.node_ports[: topology.xpus]
-        ]
         self._routed: Routes | None = None
         self._hops_in_use = 1
 
         draw = random.Random(fabric.seed)
-        salts = [draw.getrandbits(64) for _ in range(topology.nodes)]
-        for index, node in enumerate(topology.port_nodes):
-            port = self.ports[index]
-            port.node, port.salt = node, salts[node]
+        nodes = self._structs("nodes", "struct xdp_node", topology.nodes)
+        for own, ports in zip(nodes, topology.node_ports, strict=True):
+            own.salt, own.first_port = draw.getrandbits(64), ports[0] if ports else 0
+        for port, node in zip(self.ports, topology.port_nodes, strict=True):
+            port.node = node
             port.frame_random, port.control_random = draw.getrandbits(64), draw.getrandbits(64)
             lib.xdp_rack_reset_port(ffi.addressof(port))
         self.configure(config)
@@ -152,11 +150,11 @@ class XdpFabric:
         # bcc's table classes would need ctypes for the values, which cffi already has.
         return int(load_bcc().libbcc.lib.bpf_table_fd(self._module.module, name.encode()))
 
-    def _share(self, name: str, size: int) -> mmap.mmap:
-        return mmap.mmap(self._map(name), size)
+    def _structs(self, name: str, ctype: str, count: int) -> Any:
+        return ffi.from_buffer(f"{ctype}[]", mmap.mmap(self._map(name), count * ffi.sizeof(ctype)))
 
     def _words(self, name: str, count: int) -> NDArray[np.uint64]:
-        return np.frombuffer(self._share(name, 8 * count), np.uint64)
+        return np.frombuffer(mmap.mmap(self._map(name), 8 * count), np.uint64)
 
     def configure(self, config: Config) -> None:
         kept = lib.PORT_CAPTURED | lib.PORT_AIMED
@@ -166,6 +164,8 @@ class XdpFabric:
             port.loss, port.byte_ps = given["loss"], given["byte_ps"]
             port.ecn_min_ps, port.ecn_max_ps, port.phantom_is_shallow = low, high, False
             port.phantom_limit_ps = _PHANTOM_LIMIT_RAMPS * max(high, 2**14 * given["byte_ps"] >> 16)
+            batch = min(_PHANTOM_BATCH_PS * 65536 // given["byte_ps"], given["ecn_min"] // 3)
+            port.phantom_batch_bytes = max(batch, _PHANTOM_LEAST_BATCH_BYTES)
             down = given["down"] or given["disabled"]
             port.flags = port.flags & kept | lib.PORT_RETRY * given["retry"] | lib.PORT_DOWN * down
         if self._routed != config.fabric.routes:
@@ -177,8 +177,11 @@ class XdpFabric:
         routes, hops = route_table(fabric.routes, fabric.topology.xpus)
         self._hops_in_use ^= 1
         first = self._hops_in_use * self._hop_room
-        self._hops[first : first + len(hops)] = hops
-        self._routes[:] = routes.ravel().astype(np.uint64) + (first << lib.ROUTE_SHIFT)
+        ports = hops.astype(np.uint64) % lib.HOP_BEFORE_WRAP
+        self._hops[first : first + len(ports)] = ports
+        starts, choices = np.divmod(routes.ravel().astype(np.uint64), 1 << lib.ROUTE_SHIFT)
+        targets = np.where(choices == 1, ports[starts], starts + first)
+        self._routes[:] = targets << lib.ROUTE_SHIFT | choices
 
     def set_flag(self, link: int, flag: int, on: bool) -> None:
         for port in (self.ports[2 * link], self.ports[2 * link + 1]):
