@@ -8,6 +8,7 @@ static void build(struct engine *engine, const struct engine_config *config)
 {
     engine->config = *config;
     engine->driver = virtual_driver;
+    events_start(&engine->events);
     engine->random = mix64(config->seed);
     engine->ports = arena_take(&engine->arena, config->ports * sizeof(struct port));
     engine->nodes = arena_take(&engine->arena, config->nodes * sizeof(struct node));

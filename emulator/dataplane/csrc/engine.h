@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "core/forward.h"
-#include "events.h"
 #include "fabric/fabric.h"
 #include "memory.h"
 #include "nic/nic.h"
+#include "queue/events.h"
 
 enum event_kind {
     // With a frame.
@@ -87,7 +87,8 @@ void dispatch(struct engine *engine, struct event event);
 // Returns true, with the outcome, if a run with these limits should return now.
 bool run_is_over(const struct engine *engine, const struct run_limits *limits,
                  enum outcome *outcome);
-void prefetch_for(struct event_queue *queue, const struct event *events, u32 count);
+// Fetches what the event just taken, and the next few, will touch.
+void prefetch_ahead(struct engine *engine);
 bool has_stalled(const struct engine *engine, u64 time);
 
 INLINE u64 scaled(u64 bytes, u64 byte_ps) { return ((__uint128_t)bytes * byte_ps + 0x8000) >> 16; }

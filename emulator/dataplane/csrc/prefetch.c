@@ -32,7 +32,9 @@ static void fetch_for_departures(struct engine *engine, const struct port **port
 {
     const struct lane *lanes[CHUNK];
     for (u32 index = 0; index < count; index++) {
-        lanes[index] = &ports[index]->lanes[__builtin_ctz(ports[index]->active | 1 << (LANES - 1))];
+        u32 active = ports[index]->active, urgent = active & engine->config.priority_lanes;
+        lanes[index] =
+            &ports[index]->lanes[__builtin_ctz((urgent ? urgent : active) | 1 << (LANES - 1))];
         fetch(lanes[index], 1);
         fetch(&engine->nodes[ports[index]->node], 2);
         fetch(ports[index]->unacknowledged.head, 2 * ports[index]->config->retry);
@@ -49,7 +51,7 @@ static void fetch_for_departures(struct engine *engine, const struct port **port
             fetch(&ports[index]->count[COUNT_DATA_WIRE_BYTES], 1);
             fetch(step_find(engine, connection->message_step), 2);
             fetch(connection->channel, 1);
-            fetch(connection->sent + (connection->next_psn & (connection->room - 1)), 1);
+            fetch(sent_at(connection, connection->next_psn), 2);
         }
     }
 }
@@ -65,7 +67,10 @@ static void fetch_for_deliveries(struct engine *engine, const struct frame **fra
         const struct connection *connection = frames[index]->connection;
         fetch(connection->channel, 1);
         if (frames[index]->packet >= PACKET_ACK) {
-            fetch(connection->sent + (connection->oldest & (connection->room - 1)), 3);
+            fetch(sent_at(connection, connection->oldest), 2);
+            fetch(sent_at(connection, frames[index]->sack_psn), 2);
+            fetch(sent_at(connection, frames[index]->echo_psn), 2);
+            fetch(step_find(engine, connection->message_step), 2);
         } else {
             u32 word = (frames[index]->psn & (engine->config.transport.window_frames - 1)) / 64;
             fetch(connection->arrived + word, 1);
@@ -147,9 +152,10 @@ static void fetch_chunk(struct engine *engine, const struct event *events, u32 c
     fetch_for_departures(engine, ports, departures);
 }
 
-void prefetch_for(struct event_queue *queue, const struct event *events, u32 count)
+void prefetch_ahead(struct engine *engine)
 {
-    struct engine *engine = (void *)((u8 *)queue - offsetof(struct engine, events));
-    for (u32 start = 0; start < count; start += CHUNK)
-        fetch_chunk(engine, events + start, min64(count - start, CHUNK));
+    struct event_queue *queue = &engine->events;
+    u32 count = min64(queue->end - queue->unpreviewed, CHUNK);
+    fetch_chunk(engine, queue->unpreviewed, count);
+    queue->unpreviewed += count;
 }

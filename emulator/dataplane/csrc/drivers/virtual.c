@@ -18,7 +18,7 @@ static void carry_signal(struct engine *engine, struct port *from, u64 word, u64
 static enum outcome run(struct engine *engine, const struct run_limits *limits)
 {
     enum outcome outcome;
-    engine->events.preview = engine->config.ports > PORTS_THAT_FIT_THE_CACHE ? prefetch_for : 0;
+    bool prefetches = engine->config.ports > PORTS_THAT_FIT_THE_CACHE;
     for (u64 budget = limits->budget; !run_is_over(engine, limits, &outcome); budget--) {
         if (RARELY(!budget))
             return RUN_BUDGET;
@@ -34,7 +34,10 @@ static enum outcome run(struct engine *engine, const struct run_limits *limits)
             return RUN_TIME;
         }
         engine->now = next;
-        dispatch(engine, events_take(&engine->events));
+        struct event event = events_take(&engine->events);
+        if (prefetches && engine->events.due > engine->events.unpreviewed)
+            prefetch_ahead(engine);
+        dispatch(engine, event);
     }
     return outcome;
 }

@@ -151,6 +151,11 @@ struct connection {
     u64 ack_due, answer_at, next_cnp_at;
 };
 
+INLINE struct sent *sent_at(const struct connection *connection, u32 psn)
+{
+    return &connection->sent[psn & (connection->room - 1)];
+}
+
 struct channel {
     u64 key;
     u32 source, destination;

@@ -4,11 +4,6 @@
 
 enum { MAX_BACKOFF = 3 };
 
-INLINE struct sent *sent_at(const struct connection *connection, u32 psn)
-{
-    return &connection->sent[psn & (connection->room - 1)];
-}
-
 INLINE u32 outstanding(const struct connection *connection)
 {
     return connection->next_psn - connection->oldest;
