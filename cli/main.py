@@ -57,4 +57,5 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except click.Abort:
         click.echo("rackemu: interrupted", err=True)
         status = 128 + signal.SIGINT
+    gc.freeze()  # or Python would scan every object once more as it exits
     sys.exit(status or 0)

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import click
 
 from rackemu.outputs import check_writable, write_atomically
-from rackemu.settings import parse_assignment
 from rackemu.workloads.catalog import OPTIONS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -26,6 +25,8 @@ def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], C
 
 
 def _assignments(_: click.Context, __: click.Parameter, texts: Iterable[str]) -> dict[str, str]:
+    from rackemu.settings import parse_assignment
+
     return dict(parse_assignment(text, "--set") for text in texts)
 
 

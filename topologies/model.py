@@ -65,8 +65,12 @@ class Topology:
         """The name that is always safe in a path or a command."""
         return f"xpu{node}" if node < self.xpus else f"sw{node - self.xpus}"
 
+    @cached_property
+    def node_names(self) -> tuple[str, ...]:
+        return self.labels or tuple(map(self.host_name, range(self.nodes)))
+
     def node_name(self, node: int) -> str:
-        return self.labels[node] if self.labels else self.host_name(node)
+        return self.node_names[node]
 
     @cached_property
     def port_nodes(self) -> list[int]:

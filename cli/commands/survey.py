@@ -7,7 +7,6 @@ import click
 import rackemu
 from rackemu.cli import options
 from rackemu.cli.tables import table
-from rackemu.settings import SETTINGS
 
 _MOST_LINKS_SHOWN = 64
 _HOSTS = {
@@ -87,6 +86,8 @@ def show(topo: str, as_json: bool) -> None:
 @click.command()
 def settings() -> None:
     """List what --set takes. A profile may replace the defaults."""
+    from rackemu.settings import SETTINGS
+
     click.echo(
         table(
             ("KEY", "DEFAULT", "MEANING"),

@@ -13,12 +13,13 @@ from rackemu.dataplane._engine import lib
 from rackemu.dataplane.format import Struct
 from rackemu.fabric import MAX_CREDITS, Fabric
 from rackemu.settings import Values
-from rackemu.topologies.routing import Routes
+from rackemu.topologies.routing import Routes, members
 from rackemu.topologies.units import MS, SECOND, US
 
 PAUSE_FRAME_BYTES = 64
 _HOST_TURN_PS = 20 * US  # between two chances to send, on XDP
 _CERTAIN = 2**48
+_MOST_RUNS = 4  # of neighbouring destinations; beyond this, a mask is quicker than slices
 _CONGESTION = {
     "none": lib.CC_NONE,
     "window": lib.CC_WINDOW,
@@ -52,24 +53,27 @@ class RouteTable(NamedTuple):
     hops: NDArray[np.uint32]
 
 
+def _enter(row: NDArray[np.uint32], destinations: int, entry: int) -> None:
+    edges = destinations ^ destinations << 1
+    if edges.bit_count() <= 2 * _MOST_RUNS:
+        bounds = members(edges)
+        for start, end in zip(bounds, bounds, strict=True):
+            row[start:end] = entry
+        return
+    packed = np.frombuffer(destinations.to_bytes((len(row) + 7) // 8, "little"), np.uint8)
+    row[np.unpackbits(packed, count=len(row), bitorder="little").view(np.bool_)] = entry
+
+
 def route_table(routes: Routes, columns: int) -> RouteTable:
     """The routes to the nodes numbered below `columns`."""
-    table = np.zeros((len(routes.groups), routes.destinations), np.uint32)
+    table, wanted = np.zeros((len(routes.groups), columns), np.uint32), (1 << columns) - 1
     hops: list[int] = []
-    width = (routes.destinations + 7) // 8
-    for node, groups in enumerate(routes.groups):
-        for destinations, choices in (
-            group for group in groups if group.destinations % (1 << columns)
-        ):
-            entry = len(hops) << lib.ROUTE_SHIFT | len(choices)
-            hops += [port | lib.HOP_BEFORE_WRAP * before_wrap for port, before_wrap in choices]
-            if destinations & (destinations - 1):
-                packed = np.frombuffer(destinations.to_bytes(width, "little"), np.uint8)
-                chosen = np.unpackbits(packed, count=routes.destinations, bitorder="little")
-                table[node, chosen.view(np.bool_)] = entry
-            else:
-                table[node, destinations.bit_length() - 1] = entry
-    return RouteTable(np.ascontiguousarray(table[:, :columns]), np.array(hops or [0], np.uint32))
+    for row, groups in zip(table, routes.groups, strict=True):
+        for destinations, choices in groups:
+            if destinations & wanted:
+                _enter(row, destinations & wanted, len(hops) << lib.ROUTE_SHIFT | len(choices))
+                hops += [port | lib.HOP_BEFORE_WRAP * before_wrap for port, before_wrap in choices]
+    return RouteTable(table, np.array(hops or [0], np.uint32))
 
 
 class Config:

@@ -12,6 +12,7 @@ import numpy as np
 
 from rackemu.counters import COLUMN, tagged
 from rackemu.dataplane._engine import ffi, lib
+from rackemu.dataplane.config import Config
 from rackemu.dataplane.engine import Engine
 from rackemu.dataplane.taps import Taps
 from rackemu.fabric import Fabric
@@ -56,7 +57,7 @@ class LiveHost(Host):
     slice_budget = 20_000_000
 
     def __init__(self, fabric: Fabric, network: Network) -> None:
-        super().__init__(fabric)
+        super().__init__(Config(fabric))
         self.network = network
         self.program_ids: list[int] = []
         self._sockets: list[socket.socket] = []

@@ -137,7 +137,7 @@ class Rack:
 
     @property
     def nodes(self) -> list[str]:
-        return [self._topology.node_name(node) for node in range(self._topology.nodes)]
+        return list(self._topology.node_names)
 
     @property
     def links(self) -> list[str]:

@@ -34,9 +34,8 @@ class Shape(NamedTuple):
 
     @classmethod
     def of_topology(cls, topology: Topology) -> Self:
-        nodes = [topology.node_name(node) for node in range(topology.nodes)]
         names = [topology.port_name(port) for port in range(len(topology.port_nodes))]
-        return cls(topology.name, nodes, topology.xpus, topology.port_nodes, names)
+        return cls(topology.name, topology.node_names, topology.xpus, topology.port_nodes, names)
 
     def tiers(self) -> list[list[int]]:
         """The nodes of each, from the top switches down to the XPUs."""

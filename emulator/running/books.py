@@ -1,5 +1,7 @@
 """Counters as records, the balance of frames, and the warnings that follow from them."""
 
+import numpy as np
+
 from rackemu import counters
 from rackemu.counters import COLUMN, COUNTERS, tagged
 from rackemu.dataplane.config import Config
@@ -8,6 +10,7 @@ from rackemu.result import Counters, Record
 from rackemu.running.host import Books
 
 EXTRA_TOTALS = ("frames_queued", "frames_unaccounted")
+_LABELS = ("name", "node", "peer", "link", "up")
 
 
 def as_records(fabric: Fabric, books: Books) -> Counters:
@@ -18,19 +21,16 @@ def as_records(fabric: Fabric, books: Books) -> Counters:
     totals["frames_unaccounted"] = (
         totals.frames_sent - totals.frames_delivered - dropped - books.frames_queued
     )
-    names, ends = [topology.node_name(node) for node in range(topology.nodes)], topology.port_nodes
-    keys = ("name", "node", "peer", "link", "up", *COLUMN)
-    ports = []
-    for port, counts in enumerate(books.counts.tolist()):
-        labels = (
-            topology.port_name(port),
-            names[ends[port]],
-            names[ends[port ^ 1]],
-            topology.port_name(port & ~1),
-        )
-        ports.append(
-            Record(zip(keys, (*labels, port // 2 not in fabric.down, *counts), strict=True))
-        )
+    names, ends = topology.node_names, topology.port_nodes
+    port_names = [topology.port_name(port) for port in range(len(ends))]
+    # Most counters are zero at every port, and a dictionary is far quicker copied than built.
+    used = np.flatnonzero(books.counts.any(axis=0))
+    keys = (*_LABELS, *(COUNTERS[column].name for column in used))
+    blank, ports = dict.fromkeys((*_LABELS, *COLUMN), 0), []
+    for port, counts in enumerate(books.counts[:, used].tolist()):
+        labels = port_names[port], names[ends[port]], names[ends[port ^ 1]], port_names[port & ~1]
+        ports.append(Record(blank))
+        ports[-1].update(zip(keys, (*labels, port // 2 not in fabric.down, *counts), strict=True))
     return Counters(totals=totals, ports=ports)
 
 

@@ -33,12 +33,12 @@ class Host:
     outlives_runs = False
     slice_budget = 1_000_000  # of engine work between looks at progress and Ctrl-C
 
-    def __init__(self, fabric: Fabric) -> None:
-        self.config = Config(fabric)
+    def __init__(self, config: Config) -> None:
+        self.config = config
         self.running_job = False
         self.storming: frozenset[int] = frozenset()  # ports
         self._log: list[_Entry] = []
-        self._before_log = State(fabric)
+        self._before_log = State(config.fabric)
         self._run_aims: list[tuple[int, int, int, int]] = []
         self._engine: Engine | None = None
         self._taps: Taps | None = None

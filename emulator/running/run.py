@@ -91,7 +91,7 @@ def _on_running_rack(
 
 @contextmanager
 def open_session(
-    placement: Placement, plan: Plan, rack: "Rack | None" = None
+    placement: Placement, plan: Plan, rack: "Rack | None" = None, config: Config | None = None
 ) -> Iterator[RunningSession]:
     """A session on the virtual clock, on a running rack, or on one launched for it."""
     with ExitStack() as stack:
@@ -106,7 +106,7 @@ def open_session(
         if rack:
             session = rack._session(plan)
         else:
-            host = Host(placement.fabric)
+            host = Host(config or Config(placement.fabric))
             stack.callback(host.close)
             session = Session(host, plan)
         stack.callback(session.close)
@@ -124,7 +124,7 @@ def begin_result(name: str, placement: Placement, config: Config) -> Result:
         profile=fabric.profile.name,
         seed=fabric.seed,
         topology=describe.summary(fabric.topology),
-        nodes=[fabric.topology.node_name(node) for node in range(fabric.topology.nodes)],
+        nodes=list(fabric.topology.node_names),
         settings=config.shown(),
         inactive=fabric.inactive(),
         warnings=[*filter(None, [fabric.profile.notice]), *fabric.topology.warnings],
@@ -268,7 +268,7 @@ def run(
     flags |= {"dilate": dilate, "profile": profile, "seed": seed}
     texts = [fault.text for fault in planned], [each.text for each in expectations]
     result.command = command_line(workload, flags, settings or {}, *texts, options)
-    with open_session(placement, plan, rack) as session:
+    with open_session(placement, plan, rack, config) as session:
         watcher.started(result)
         _measure(job, session, result, watcher, size.payload_bytes)
         ending = session.end()

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rackemu.dataplane.config import Config
 from rackemu.fabric import build_fabric
 from rackemu.running.host import Host
 from rackemu.running.session import Plan, Session
@@ -50,7 +51,7 @@ def test_the_graph_is_cut_exactly_where_the_fabric_must_be_idle(graph):
 @pytest.fixture(scope="module")
 def session():
     fabric = build_fabric("rack:xpus=2,switches=1", "esun", {}, 1)
-    host = Host(fabric)
+    host = Host(Config(fabric))
     yield fabric, Session(host, Plan(fabric))
     host.close()
 
