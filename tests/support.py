@@ -12,6 +12,7 @@ import pytest
 import rackemu
 
 ROOT = Path(__file__).parents[1]
+ENGINE = ROOT / "emulator/dataplane/csrc"
 sys.path.append(str(ROOT / "benchmarks"))  # the validation cases are tests too
 RACKEMU = [sys.executable, "-m", "rackemu"]
 
@@ -23,6 +24,16 @@ def lacking(what):
 
 def need_program(name):
     return shutil.which(name) or lacking(f"{name} is not installed")
+
+
+def build_sanitized(folder, sources):
+    """A C program, under ASan and UBSan."""
+    flags = "-g -D_GNU_SOURCE -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
+    includes = [f"-I{ENGINE}", f"-I{ROOT / 'ebpf'}"]
+    subprocess.run(
+        ["cc", *flags.split(), *includes, *sources, "-lm", "-o", folder / "program"], check=True
+    )
+    return folder / "program"
 
 
 def cli(*arguments, status=0, **options):

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from support import ROOT
+from support import ENGINE, ROOT, build_sanitized
 
 from rackemu.dataplane._engine import ffi
 from rackemu.dataplane.config import Config
@@ -12,27 +12,17 @@ from rackemu.dataplane.format import wire_format
 from rackemu.fabric import build_fabric
 from rackemu.profiles.load import BUNDLED
 
-ENGINE = ROOT / "emulator/dataplane/csrc"
-
 
 @pytest.fixture(scope="module")
 def fuzzer(tmp_path_factory):
-    program = tmp_path_factory.mktemp("fuzz") / "fuzz_frames"
     sources = [
         path
         for path in ENGINE.rglob("*.c")
         if path.parent.name != "drivers" or path.stem == "virtual"
     ]
-    flags = "-g -D_GNU_SOURCE -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
-    command = [
-        "cc",
-        *flags.split(),
-        f"-I{ENGINE}",
-        f"-I{ROOT / 'ebpf'}",
-        ROOT / "tests/core/fuzz_frames.c",
-    ]
-    subprocess.run([*command, *sources, "-lm", "-o", program], check=True)
-    return program
+    return build_sanitized(
+        tmp_path_factory.mktemp("fuzz"), [ROOT / "tests/core/fuzz_frames.c", *sources]
+    )
 
 
 @pytest.mark.parametrize("profile", BUNDLED)

@@ -1,16 +1,42 @@
 #include "queue/events.h"
 
+#include <string.h>
+
 enum { SORTED_BY_INSERTION = 24 };
 
 void events_start(struct event_queue *queue) { queue->next_time = NEVER; }
+
+INLINE struct block *last_block(const struct span *span)
+{
+    return (struct block *)(span->end - BLOCK_EVENTS);
+}
+
+void events_add_block(struct event_queue *queue, u32 place)
+{
+    struct span *span = &queue->wheel[place];
+    struct block *block = queue->spare_blocks;
+    if (block)
+        queue->spare_blocks = block->next;
+    else
+        block = arena_take(&queue->blocks, sizeof *block);
+    if (span->first) {
+        last_block(span)->next = block;
+    } else {
+        *span = (struct span){.first = block, .earliest = NEVER};
+        queue->spans_used[place / 64] |= 1ULL << place % 64;
+        queue->words_used |= 1ULL << place / 64;
+    }
+    span->next = block->events;
+    span->end = block->events + BLOCK_EVENTS;
+}
 
 u64 events_after_span(const struct event_queue *queue)
 {
     u64 far = heap_next_time(&queue->far);
     if (!queue->words_used)
         return far;
-    u32 word = queue->span % SPANS / 64;
-    u64 used = queue->spans_used[word] & -(1ULL << queue->span % 64);
+    u32 word = queue->current % SPANS / 64;
+    u64 used = queue->spans_used[word] & -(1ULL << queue->current % 64);
     if (!used) {
         u64 later = queue->words_used & -(2ULL << word);
         word = __builtin_ctzll(later ? later : queue->words_used);
@@ -19,67 +45,72 @@ u64 events_after_span(const struct event_queue *queue)
     return min64(far, queue->wheel[64 * word + __builtin_ctzll(used)].earliest);
 }
 
-static void insertion_sort(const struct event *from, struct event *to, u32 count)
+static void insertion_sort(struct event *events, u32 count)
 {
-    for (u32 index = 0; index < count; index++) {
+    for (u32 index = 1; index < count; index++) {
+        struct event event = events[index];
         u32 place = index;
-        for (; place && to[place - 1].time > from[index].time; place--)
-            to[place] = to[place - 1];
-        to[place] = from[index];
+        for (; place && events[place - 1].time > event.time; place--)
+            events[place] = events[place - 1];
+        events[place] = event;
     }
 }
 
 // By the two digits of time that differ within a span.
-static void radix_sort(const struct event *from, struct event *between, struct event *to, u32 count)
+static void radix_sort(struct event *events, struct event *scratch, u32 count)
 {
     u32 low[DIGITS] = {0}, high[DIGITS] = {0};
     for (u32 index = 0; index < count; index++) {
-        low[from[index].time % DIGITS]++;
-        high[from[index].time / DIGITS % DIGITS]++;
+        low[events[index].time % DIGITS]++;
+        high[events[index].time / DIGITS % DIGITS]++;
     }
     for (u32 digit = 1; digit < DIGITS; digit++) {
         low[digit] += low[digit - 1];
         high[digit] += high[digit - 1];
     }
     for (u32 index = count; index--;)
-        between[--low[from[index].time % DIGITS]] = from[index];
+        scratch[--low[events[index].time % DIGITS]] = events[index];
     for (u32 index = count; index--;)
-        to[--high[between[index].time / DIGITS % DIGITS]] = between[index];
+        events[--high[scratch[index].time / DIGITS % DIGITS]] = scratch[index];
 }
 
-// The far heap's events went in before any on the wheel, so they go in front.
-static void gather_far_events(struct event_queue *queue, struct bucket *span)
+static void empty_span(struct event_queue *queue, u32 place, struct bucket *into)
 {
-    struct bucket *all = &queue->scratch;
-    while (heap_next_time(&queue->far) >> SPAN_BITS == queue->span)
-        bucket_append(all, heap_take(&queue->far));
-    for (u32 index = 0; index < span->count; index++)
-        bucket_append(all, span->events[index]);
-    struct bucket spare = *span;
-    *span = *all;
-    *all = spare;
-    all->count = 0;
+    struct span *span = &queue->wheel[place];
+    struct block *last = last_block(span);
+    for (struct block *block = span->first;; block = block->next) {
+        u32 count = block == last ? span->next - block->events : BLOCK_EVENTS;
+        bucket_reserve(into, into->count + count);
+        memcpy(into->events + into->count, block->events, count * sizeof(struct event));
+        into->count += count;
+        if (block == last)
+            break;
+    }
+    last->next = queue->spare_blocks;
+    queue->spare_blocks = span->first;
+    *span = (struct span){0};
+    if (!(queue->spans_used[place / 64] &= ~(1ULL << place % 64)))
+        queue->words_used &= ~(1ULL << place / 64);
 }
 
 void events_open_span(struct event_queue *queue)
 {
-    queue->span = queue->next_time >> SPAN_BITS;
-    u32 word = queue->span % SPANS / 64;
-    queue->spans_used[word] &= ~(1ULL << queue->span % 64);
-    queue->words_used &= ~((u64)!queue->spans_used[word] << word);
-    struct bucket *span = &queue->wheel[queue->span % SPANS], *sorted = &queue->sorted;
-    if (heap_next_time(&queue->far) >> SPAN_BITS == queue->span)
-        gather_far_events(queue, span);
-    bucket_reserve(sorted, span->count);
-    if (span->count <= SORTED_BY_INSERTION) {
-        insertion_sort(span->events, sorted->events, span->count);
+    struct bucket *sorted = &queue->sorted;
+    queue->current = queue->next_time >> SPAN_BITS;
+    sorted->count = 0;
+    // The far heap's events went in before any on the wheel, so they go in front.
+    while (heap_next_time(&queue->far) >> SPAN_BITS == queue->current)
+        bucket_append(sorted, heap_take(&queue->far));
+    if (queue->wheel[queue->current % SPANS].first)
+        empty_span(queue, queue->current % SPANS, sorted);
+    if (sorted->count <= SORTED_BY_INSERTION) {
+        insertion_sort(sorted->events, sorted->count);
     } else {
-        bucket_reserve(&queue->scratch, span->count);
-        radix_sort(span->events, queue->scratch.events, sorted->events, span->count);
+        bucket_reserve(&queue->scratch, sorted->count);
+        radix_sort(sorted->events, queue->scratch.events, sorted->count);
     }
     queue->due = queue->unpreviewed = sorted->events;
-    queue->end = sorted->events + span->count;
-    bucket_clear(span);
+    queue->end = sorted->events + sorted->count;
 }
 
 void events_free(struct event_queue *queue)
@@ -88,6 +119,5 @@ void events_free(struct event_queue *queue)
     heap_free(&queue->far);
     free(queue->sorted.events);
     free(queue->scratch.events);
-    for (u32 span = 0; span < SPANS; span++)
-        free(queue->wheel[span].events);
+    arena_free(&queue->blocks);
 }

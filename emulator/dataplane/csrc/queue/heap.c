@@ -1,6 +1,8 @@
 #include "queue/heap.h"
 
-enum { FEWEST_EVENTS = 16, KEPT_EVENTS = 1024 };
+enum { FEWEST_EVENTS = 16 };
+// Above this, a bucket that has emptied gives its memory back.
+enum { KEPT_EVENTS = 4096 };
 
 void bucket_reserve(struct bucket *bucket, u32 count)
 {
@@ -9,15 +11,6 @@ void bucket_reserve(struct bucket *bucket, u32 count)
     u32 room = max64(count, max64(2 * bucket->room, FEWEST_EVENTS));
     bucket->events = resize(bucket->events, room * sizeof(struct event));
     bucket->room = room;
-}
-
-void bucket_clear(struct bucket *bucket)
-{
-    bucket->count = 0;
-    if (bucket->room > KEPT_EVENTS) {
-        free(bucket->events);
-        *bucket = (struct bucket){0};
-    }
 }
 
 void heap_add(struct heap *heap, struct event event)
@@ -31,7 +24,12 @@ void heap_add(struct heap *heap, struct event event)
 
 static void empty(struct heap *heap, u32 level, u32 digit)
 {
-    bucket_clear(&heap->buckets[level][digit]);
+    struct bucket *bucket = &heap->buckets[level][digit];
+    bucket->count = 0;
+    if (bucket->room > KEPT_EVENTS) {
+        free(bucket->events);
+        *bucket = (struct bucket){0};
+    }
     if (!(heap->digits_used[level] &= ~(1ULL << digit)))
         heap->levels_used &= ~(1U << level);
 }

@@ -29,8 +29,6 @@ struct heap {
 };
 
 void bucket_reserve(struct bucket *bucket, u32 count);
-// Empties it. If it has grown large, it gives its memory back.
-void bucket_clear(struct bucket *bucket);
 void heap_add(struct heap *heap, struct event event);
 // The heap must not be empty.
 struct event heap_take(struct heap *heap);
@@ -44,7 +42,6 @@ INLINE void bucket_append(struct bucket *bucket, struct event event)
     bucket->earliest = min64(count ? bucket->earliest : NEVER, event.time);
     bucket->count = count + 1;
     bucket->events[count] = event;
-    __builtin_prefetch((const void *)((uintptr_t)(bucket->events + count) + CACHE_LINE), 1);
 }
 
 INLINE u64 heap_next_time(const struct heap *heap)
