@@ -16,7 +16,7 @@ struct tally {
 // The frame starts on a cache line, as it does in the kernel's buffer, which speeds the copy.
 struct slot {
     u8 frame[(MAX_FRAME + 8 + 63) / 64 * 64 - 8];
-    u32 tag, bytes;
+    u64 label; // its tag, then its length on the wire and in the buffer, in 16 bits each
 };
 
 struct xdp_port_value {

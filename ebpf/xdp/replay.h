@@ -73,13 +73,13 @@ INLINE int send_with_retry(struct xdp_md *context, const struct end *out, u32 by
     if (!slot)
         return XDP_ABORTED;
     xdp_load(context, WRAPPER_BYTES, slot->frame, bounded(bytes));
-    slot->bytes = bytes | wire << 16;
-    // The tag goes last: another CPU may already be asking for this frame.
+    // The label goes last: another CPU may already be asking for this frame.
+    u64 label = (u64)slot_tag(out->port, tx.head) << 32 | wire << 16 | bytes;
 #ifdef ORDERED_STORES
     asm volatile("" ::: "memory");
-    SHARED(slot->tag) = slot_tag(out->port, tx.head);
+    SHARED(slot->label) = label;
 #else
-    __sync_lock_test_and_set(&slot->tag, slot_tag(out->port, tx.head));
+    __sync_lock_test_and_set(&slot->label, label); // bcc has no 32-bit exchange
 #endif
 
     if (RARELY(tx.state == LLR_TX_REPLAY)) {
@@ -95,10 +95,10 @@ INLINE struct slot *find_slot(const struct end *out, u32 seq)
 {
     u64 tag = slot_tag(out->port, seq);
     struct slot *slot = slot_for(out->index, seq, true);
-    if (slot && SHARED(slot->tag) == tag)
+    if (slot && SHARED(slot->label) >> 32 == tag)
         return slot;
     slot = slot_for(out->index, seq, false);
-    return slot && SHARED(slot->tag) == tag ? slot : 0;
+    return slot && SHARED(slot->label) >> 32 == tag ? slot : 0;
 }
 
 // A carrier has come back: act on what it says, then fill it with the next replay.
@@ -114,7 +114,7 @@ INLINE int refill(struct xdp_md *context, const struct end *out, struct wrapper 
         count(out, COUNT_LLR_TIMEOUTS);
 
     struct slot *slot = find_slot(out, tx.next);
-    u32 sizes = slot ? SHARED(slot->bytes) : 0, bytes = sizes & 0xFFFF;
+    u32 sizes = slot ? SHARED(slot->label) : 0, bytes = sizes & 0xFFFF;
     bool fits = bytes == room || (carrier.flags & WRAP_SPARE && bytes < room);
     if (!slot || !fits || !change_state(out->port, TAKE_REPLAY, tx.next, 0, &before, &after) ||
         before == (after & ~LLR_WORD_BY_HOST)) {

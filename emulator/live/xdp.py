@@ -25,6 +25,7 @@ from rackemu.topologies.routing import Routes
 from rackemu.topologies.units import NS
 
 CAPTURE_BYTES = 2**24
+ORDERED_STORES = platform.machine() == "x86_64"  # other CPUs need a barrier
 _MOST_SLOTS, _FEWEST_SLOTS = 256, 4
 _ALL_RINGS_BYTES = 2**29  # of kernel memory
 _ORDINARY_MTU_FRAME = 1514
@@ -130,7 +131,7 @@ class XdpFabric:
         topology, values = fabric.topology, fabric.values
         return {
             "RACKEMU_XDP": 1,
-            **({"ORDERED_STORES": 1} if platform.machine() == "x86_64" else {}),
+            **({"ORDERED_STORES": 1} if ORDERED_STORES else {}),
             "PORTS": self._port_count,
             "NODES": topology.nodes,
             "XPUS": topology.xpus,

@@ -11,7 +11,10 @@ import pytest
 from scapy.layers.l2 import Ether
 from support import wait_until
 
+from rackemu.dataplane.config import Config
+from rackemu.fabric import build_fabric
 from rackemu.layers import ESUN, Wrapper, mac
+from rackemu.live import linux, xdp
 
 pytestmark = pytest.mark.live
 SIZES = (8, 60, 700, 1500, 3400, 3600, 4096)
@@ -146,3 +149,9 @@ def test_a_collective_of_full_frames_under_loss(rack):
     result = rack.run("all_reduce", min_bytes="2M", settings={"link.loss": 1e-2})
     assert result.ok and result.totals.frames_corrupted >= 20
     assert result.totals.transport_retransmits == 0
+
+
+def test_the_programs_for_arm_compile_and_load(monkeypatch):
+    monkeypatch.setattr(xdp, "ORDERED_STORES", False)
+    fabric = xdp.XdpFabric(Config(build_fabric("rack:xpus=2,switches=1", "esun", {}, 1)))
+    assert len(set(map(linux.program_id, fabric.programs))) == 3
