@@ -1,6 +1,7 @@
 """The data check can fail, and the engine's arithmetic is numpy's."""
 
 import json
+import zlib
 
 import numpy as np
 import pytest
@@ -135,16 +136,19 @@ def test_bfloat16_rounds_to_nearest_even():
     assert total.view(np.uint16).tolist() == code(256, 260, 258, -2.5).tolist()
 
 
-def test_crc32c():
-    def bitwise(data):
-        crc = 0xFFFFFFFF
-        for byte in data:
-            crc ^= byte
-            for _ in range(8):
-                crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-        return crc ^ 0xFFFFFFFF
+def bitwise_crc(data, polynomial, ones):
+    crc = ones
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (polynomial if crc & 1 else 0)
+    return crc ^ ones
 
+
+def test_the_crcs_at_every_change_of_method():
     assert lib.crc32c(b"123456789", 9) == 0xE3069283
-    for size in (0, 7, 1055, 1056, 1057, 4262):
+    for size in (0, 1, 7, 8, 63, 64, 127, 128, 129, 191, 192, 1055, 1056, 1057, 4096, 9001):
         data = np.random.default_rng(size).bytes(size)
-        assert lib.crc32c(data, size) == bitwise(data)
+        assert lib.crc32c(data, size) == bitwise_crc(data, 0x82F63B78, 0xFFFFFFFF)
+        assert lib.crc32_continue(size, data, size) == zlib.crc32(data, size)
+        assert lib.crc16_vcrc(data, size) == bitwise_crc(data, 0xD008, 0xFFFF)

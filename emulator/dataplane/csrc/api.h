@@ -245,6 +245,8 @@ u32 engine_traced(const struct engine *engine);
 void reduce(u8 *target, const u8 *left, const u8 *right, u64 bytes, u32 data_type, u32 reduction);
 u64 count_wrong(const u8 *got, const u8 *expected, u64 bytes, u32 element_bytes);
 u32 crc32c(const u8 *bytes, u64 size);
+u32 crc32_continue(u32 crc, const u8 *bytes, u64 size);
+u16 crc16_vcrc(const u8 *bytes, u64 size);
 
 // ---- Captures
 

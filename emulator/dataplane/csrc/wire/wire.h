@@ -37,10 +37,6 @@ u32 checksum_of(const struct format *format, const u8 *bytes, u32 size);
 // The data or answer that these bytes are, or PACKETS.
 u32 identify_packet(const struct format *format, const u8 *bytes, u32 size);
 
-// crc.c
-u32 crc32_continue(u32 crc, const u8 *bytes, u64 size);
-u16 crc16_vcrc(const u8 *bytes, u64 size);
-
 // capture.c
 void tap_frame(struct engine *engine, const struct port *port, const struct frame *frame);
 void tap_bytes(struct taps *taps, u32 port, u64 time_ns, const u8 *bytes, u32 size, u32 seq,
