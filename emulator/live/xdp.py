@@ -81,7 +81,7 @@ def compile_with_bcc(source: str, defines: dict[str, object]) -> Any:
     flags.append("-g0")  # debug information would take a third of the time, and nothing reads it
     os.environ["BCC_KERNEL_SOURCE"] = str(ROOT / "xdp/stand_ins")
     try:
-        return bcc.BPF(text=source, cflags=flags)
+        return bcc.BPF(text=source.encode(), cflags=flags)
     except Exception as cause:
         raise HostError(
             f"bcc could not build the XDP programs or their maps ({cause}); "
@@ -93,7 +93,7 @@ def compile_with_bcc(source: str, defines: dict[str, object]) -> Any:
 
 def load_program(module: Any, name: str) -> int:
     try:
-        return linux.load_xdp(f"rack_{name}", module.dump_func(name))
+        return linux.load_xdp(f"rack_{name}", module.dump_func(name.encode()))
     except OSError as cause:
         verdict = [line for line in cause.filename.splitlines() if line] if cause.filename else []
         raise HostError(

@@ -59,7 +59,7 @@ def _gnmi(host: str, port: int, read: Callable[[], Reading]) -> Iterator[int]:
 
 _SERVICES = {
     "prometheus": (partial(_http, web.MetricsHandler), "http://{}/metrics"),
-    "gnmi": (partial(_gnmi), "{}"),
+    "gnmi": (_gnmi, "{}"),
     "redfish": (partial(_http, web.RedfishHandler), "http://{}/redfish/v1/"),
 }
 

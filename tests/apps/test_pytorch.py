@@ -50,6 +50,7 @@ def python(folder, *arguments):
 def saved(torch, tmp_path_factory):
     folder = tmp_path_factory.mktemp("torch")
     torchrun = "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", RANKS
+    torchrun += "--local-addr", "127.0.0.1"  # the machine's own name need not resolve
     runs = [f"{name}={run}" for name, run in RUNS.items()]
     done = python(folder, *torchrun, PROGRAMS / "run_scenarios.py", folder, *runs)
     (folder / "stderr").write_text(done.stderr)
