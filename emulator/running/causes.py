@@ -165,15 +165,23 @@ def _straggler(seen: Evidence) -> Iterator[Finding]:
 
 
 def _credits_needed(config: Config) -> Amounts:
-    """By port, the bytes that it can send before the first frame's credit is back."""
+    """By port, the credit for every frame that can leave before the first one's is back."""
     fabric = config.fabric
-    frame = fabric.layout.frame_bytes("write", fabric.values["frame.payload"])
-    needed = [
-        (2 * port["flight_ps"] + port["pipeline_ps"]) * 65536 / port["byte_ps"]
-        + frame * (1 if port["cut_through"] else 2)
-        for port in (kind.struct for kind in config.kinds)
-    ]
-    return np.array(needed, np.float64)[config.kind_of]
+    usual = "write_middle" if "write_middle" in fabric.layout.packets else "write"
+    frame = fabric.layout.frame_bytes(usual, fabric.values["frame.payload"])
+    credit = frame + -frame % fabric.values["link.credit_size"]
+
+    def by_port(key: str) -> Amounts:
+        return np.array([kind.struct[key] for kind in config.kinds], np.float64)[config.kind_of]
+
+    loop_bytes = (2 * by_port("flight_ps") + by_port("pipeline_ps")) * 65536 / by_port("byte_ps")
+    # It waits for its flit to end, and then for the frames that came in the same one.
+    loop_bytes += 2 * fabric.values["frame.flit_payload"]
+    # Credit is freed as the frame's tail leaves the next node, which may first take it in whole.
+    ends_there = fabric.at_xpu[np.arange(len(loop_bytes)) ^ 1] & (not fabric.topology.xpus_forward)
+    stored = (by_port("cut_through") == 0) & ~ends_there
+    needed: Amounts = (np.ceil(loop_bytes / fabric.wire_bytes(frame)) + 1 + stored) * credit
+    return needed
 
 
 def _too_few_credits(seen: Evidence) -> Iterator[Finding]:
@@ -188,7 +196,9 @@ def _too_few_credits(seen: Evidence) -> Iterator[Finding]:
         short &= seen.busy + stalled >= 0.7 * seen.busy.max()
         if short.any():
             port = int((stalled * short).argmax())
-            name, enough = seen.topology.port_name(port), -(-int(needs[short].max()) // 1024) * 1024
+            # A port further on may be short too, and show it only once this one is not.
+            most = int(needs[(has < needs) & (seen.busy > 0)].max(initial=needs[port]))
+            name, enough = seen.topology.port_name(port), most + -most % 1024
             yield Finding(
                 "credits",
                 name,

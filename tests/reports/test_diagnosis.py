@@ -1,5 +1,7 @@
 """The summary names planted causes, and finds nothing wrong with healthy runs."""
 
+import re
+
 import pytest
 from support import cli, virtual
 
@@ -28,6 +30,26 @@ def test_a_planted_cause_is_named(workload, settings, faults, cause, named):
     assert diagnosis.cause == cause
     assert named in diagnosis.findings[0].text
     assert diagnosis.summary.startswith(diagnosis.findings[0].text)
+
+
+@pytest.mark.parametrize("profile", ["esun", "ualink", "infiniband", "nvlink"])
+@pytest.mark.parametrize(
+    "link",
+    [
+        {"link.delay": "30m"},
+        {"link.delay": "100m", "link.rate": "400G"},
+        {"link.delay": "100m", "link.rate": "100G", "switch.mode": "store_and_forward"},
+    ],
+)
+def test_the_credit_that_it_advises_is_just_enough(profile, link):
+    def flow(credit):
+        settings = link | {"link.credit_bytes": credit}
+        options = {"topo": "rack:xpus=2,switches=1", "size": "8M", "check": False}
+        return virtual("flow", settings, profile=profile, **options)
+
+    advised = int(re.search(r"needs about (\d+)KiB", flow("9K").diagnosis.summary)[1]) * 1024
+    ample, enough, less = (flow(each).flows[0].fct_us for each in ("1M", advised, advised * 0.9))
+    assert enough <= 1.002 * ample < 0.99 * less
 
 
 def test_causes_in_a_topology_file_reach_the_printed_summary(tmp_path):
