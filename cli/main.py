@@ -40,6 +40,10 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, _interrupt)
     # A script's background jobs start with SIGINT ignored, and `kill -INT` should still stop a rack.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if "_RACKEMU_COMPLETE" in os.environ:
+        from rackemu.cli.completion import complete_values
+
+        complete_values(command_line)
     try:
         status = command_line.main(arguments, "rackemu", standalone_mode=False)
     except RackemuError as failure:

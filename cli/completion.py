@@ -1,0 +1,79 @@
+"""What the shell offers for a value. Each function loads only what it lists."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from rackemu.workloads.catalog import OPTIONS, WORKLOADS
+
+Names = Callable[[], Iterable[str]]
+
+
+def _profiles() -> Iterable[str]:
+    from rackemu.profiles.load import BUNDLED
+
+    return BUNDLED
+
+
+def _topologies() -> Iterable[str]:
+    from rackemu.topologies.load import list_topologies
+
+    return (name.partition(":")[0] for name in list_topologies())
+
+
+def _settings() -> Iterable[str]:
+    from rackemu.settings import SETTINGS
+
+    return SETTINGS
+
+
+def _algorithms() -> Iterable[str]:
+    from rackemu.workloads.algorithms import NAMES
+
+    return NAMES
+
+
+def _racks() -> Iterable[str]:
+    from rackemu.live.wire import listening_names
+
+    return listening_names()
+
+
+# By the name of the parameter.
+_NAMES: dict[str, Names] = {
+    "workload": lambda: WORKLOADS,
+    "profile": _profiles,
+    "profiles": _profiles,
+    "topo": _topologies,
+    "settings": _settings,
+    "vary": lambda: [*_settings(), *OPTIONS, "topo", "profile", "fault", "seed"],
+    "algo": _algorithms,
+    "rack": _racks,
+    "clock": lambda: ("live", "virtual"),
+    "dataplane": lambda: ("auto", "xdp", "userspace"),
+}
+_FILES = (
+    *("workload", "profile", "profiles", "topo", "algo", "faults", "config", "against", "own"),
+    *("files", "output", "short_o", "report", "path", "pcap", "store", "folder"),
+)
+
+
+class _Completing(click.types.StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        earlier, comma, begun = incomplete.rpartition(",")
+        names = _NAMES.get(param.name or "", list)()
+        found = [CompletionItem(earlier + comma + each) for each in names if each.startswith(begun)]
+        return found or [CompletionItem(incomplete, type="file")] * (param.name in _FILES)
+
+
+def complete_values(command: Any) -> None:
+    """For the command, and every command under it."""
+    for parameter in command.params:
+        if parameter.type is click.STRING and parameter.name in (*_NAMES, *_FILES):
+            parameter.type = _Completing()
+    for each in getattr(command, "commands", {}).values():
+        complete_values(each)
