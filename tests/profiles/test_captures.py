@@ -138,6 +138,19 @@ def test_they_agree_on_trimmed_frames_and_their_nacks(tmp_path, plugin_home):
     assert not any(Raw in each for each in trimmed)
 
 
+@pytest.mark.parametrize("profile", ["esun", "roce"])
+def test_a_filter_finds_the_replays_even_if_the_script_is_loaded_twice(
+    profile, tmp_path, plugin_home
+):
+    settings = {"link.llr": "on", "link.loss": 0.05}
+    result = virtual("flow", settings, profile=profile, topo=PAIR, size="256K", pcap=tmp_path)
+    (tmp_path / "again.lua").write_text(cli("dissector", "print").stdout)
+    chosen = "-X", f"lua_script:{tmp_path / 'again.lua'}", "-Y", "rackemu.wrapper.replay == 1"
+    shown = tshark(tmp_path / "xpu0-sw0.pcap", *chosen, home=plugin_home).splitlines()
+    replays = sum(port.llr_replays for port in result.ports if port.link == "xpu0-sw0")
+    assert len(shown) == replays > 0
+
+
 def test_a_profile_of_ones_own_is_decoded_too(tmp_path):
     profile = tmp_path / "mine.yaml"
     profile.write_text(

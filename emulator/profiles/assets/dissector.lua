@@ -1,5 +1,8 @@
 -- The tables HEADERS, PROFILES, ETHERTYPES and UDP_PORTS, above, come from rackemu's profiles.
 
+-- It may be both installed and named with -X.
+if pcall(function() return assert(Dissector.get("rackemu_wrapper")) end) then return end
+
 local proto = Proto("rackemu", "rackemu fabrics")
 proto.prefs.profile = Pref.string("Profile", "", "Leave empty to tell it from each frame's bytes")
 
@@ -218,3 +221,16 @@ end
 for _, ethertype in ipairs(ETHERTYPES) do DissectorTable.get("ethertype"):add(ethertype, proto) end
 for _, port in ipairs(UDP_PORTS) do DissectorTable.get("udp.port"):add(port, proto) end
 DissectorTable.get("wtap_encap"):add((wtap_encaps or wtap).USER0, proto)
+
+-- Wireshark's own dissectors read RoCE and plain Ethernet, and take the wrapper for a trailer.
+local trailer = Proto("rackemu_wrapper", "rackemu wrapper")
+local shown_wrapper = Field.new("rackemu.wrapper")
+
+function trailer.dissector(tvb, _, root)
+    local at = tvb:len() - WRAPPER_BYTES
+    if at > 0 and ethernet_destination() and not shown_wrapper() and tvb(at, 1):uint() == WRAP_FRAME then
+        show_wrapper(root, tvb(at))
+    end
+end
+
+register_postdissector(trailer)
