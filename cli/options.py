@@ -2,17 +2,32 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from rackemu.outputs import check_writable, write_atomically
+from rackemu.topologies.units import SECOND, parse_time
 from rackemu.workloads.catalog import OPTIONS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _REDUCTIONS = ("sum", "prod", "min", "max", "avg", "mulsum", "all")
+
+
+class Seconds(click.FloatRange):
+    """A number of seconds, or a time with its unit."""
+
+    name = "seconds"
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        with suppress(ValueError):
+            value = parse_time(str(value)) / SECOND
+        return super().convert(value, param, ctx)
 
 
 def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -35,6 +50,9 @@ topo_option = click.option(
     "--topo", metavar="TOPO", help="A builder, nvl72 or a file [rack:xpus=8,switches=2]."
 )
 profile_option = click.option("--profile", metavar="NAME|FILE", help="The fabric [esun].")
+report_option = click.option(
+    "--report", "--plot", metavar="FILE", help="Draw the results, as `rackemu report` does."
+)
 rack_options = together(
     click.option(
         "--dataplane", metavar="auto|xdp|userspace", help="What forwards live frames [auto]."
@@ -92,6 +110,9 @@ def take_output(arguments: dict[str, Any]) -> Path | None:
             output = value
     if output is not None:
         check_writable(Path(output))
+        if output.lower().endswith((".html", ".htm", ".csv", ".svg")):
+            note = f"-o writes JSON, whatever the name; `rackemu report` turns it into {Path(output).suffix}"
+            click.echo(f"rackemu: warning: {note}", err=True)
     return None if output is None else Path(output)
 
 
@@ -103,6 +124,14 @@ def saving(output: Path | None, as_json: Callable[[], str]) -> Iterator[None]:
     finally:
         if output:
             write_atomically(output, (as_json() + "\n").encode())
+
+
+def check_report(report: str | None) -> None:
+    if report is not None:
+        from rackemu.reports.write import format_of
+
+        format_of(Path(report), None)
+        check_writable(Path(report))
 
 
 def given(arguments: dict[str, Any]) -> dict[str, Any]:

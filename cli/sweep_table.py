@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 from rackemu.cli.tables import table
 from rackemu.result import Record
@@ -34,7 +35,9 @@ def _columns(summary: list[Record], asked: Sequence[str]) -> list[str]:
     if asked and present:
         for name in asked:
             if name not in present and f"totals.{name}" not in present:
-                raise unknown("metric", name, present, "--metric")
+                own = [each for each in present if not each.startswith("totals.")]
+                near = get_close_matches(name, [each.removeprefix("totals.") for each in present])
+                raise unknown("metric", name, near or own, "--metric")
         return [name if name in present else f"totals.{name}" for name in asked]
     choices = ([name for name in names if name in present] for names in _USUAL)
     usual = next(filter(None, choices), [name for name in present if "." not in name])

@@ -31,6 +31,17 @@ _ASK_FOR_QUEUES = (
 # Values that need real queues, of settings whose other values do not.
 _NEED_QUEUES = {"switch.balance": "adaptive", "transport.cc": "nscc"}
 
+# Settings that start like this act only where another has this value.
+_ACT_ONLY_UNDER = {
+    "link.credit_": ("link.flow_control", "cbfc"),
+    "link.pfc_": ("link.flow_control", "pfc"),
+    "link.llr_": ("link.llr", True),
+    "link.macsec_": ("link.macsec", True),
+    "switch.trim": ("link.flow_control", "none"),
+    "nscc.": ("transport.cc", "nscc"),
+    "dcqcn.": ("transport.cc", "dcqcn"),
+}
+
 Spec = str | os.PathLike[str]
 
 
@@ -152,6 +163,16 @@ class Fabric:
         ):
             reasons.append(f"the framing of {self.profile.name}")
         return reasons
+
+    def without_effect(self, layer: Values) -> list[str]:
+        """Warnings of those of these settings whose mechanism is not in use anywhere."""
+        return [
+            f"{key} has no effect unless {other}={settings.show(other, needed)}, "
+            f"and here that is {settings.show(other, self.values[other])}"
+            for key, value in layer.items()
+            for start, (other, needed) in _ACT_ONLY_UNDER.items()
+            if key.startswith(start) and value and needed not in self.every(other)
+        ]
 
     def inactive(self) -> list[str]:
         """Settings of the profile or the user that cannot act on this dataplane."""

@@ -95,7 +95,10 @@ def open_capture(path: Path) -> Draft:
 def check_folder(folder: Path) -> None:
     """That files can be made in it, without making it."""
     if os.path.isdir(folder):
-        check_writable(folder / "capture.pcap")
+        try:
+            Draft(folder / "probe").close()
+        except OSError as cause:
+            raise bad_input(str(folder), f"cannot write in it: {cause.strerror}") from None
     elif os.path.lexists(folder):
         raise bad_input(str(folder), "cannot write in it: it is not a folder")
     else:

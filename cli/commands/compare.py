@@ -1,6 +1,5 @@
 """`rackemu compare`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -25,9 +24,7 @@ from rackemu.cli import options
 )
 @options.rack_options
 @click.option("--seeds", type=int, default=1, metavar="N", help="Average N seeds, from --seed [1].")
-@click.option(
-    "--report", "--plot", metavar="FILE", help="Draw the comparison, as `rackemu report` does."
-)
+@options.report_option
 @options.run_options
 def compare(
     workload: str, profiles: tuple[str, ...], report: str | None, as_json: bool, **arguments: Any
@@ -40,15 +37,10 @@ def compare(
     from rackemu.cli import comparison as shown
     from rackemu.comparing.compare import ASSUMED
     from rackemu.comparing.compare import compare as compare_fabrics
-    from rackemu.outputs import check_writable
     from rackemu.result import results_to_json
 
     output, listed = options.take_output(arguments), ",".join(profiles)
-    if report is not None:
-        from rackemu.reports.write import format_of
-
-        format_of(Path(report), None)
-        check_writable(Path(report))
+    options.check_report(report)
     progress = shown.Progress((listed.count(",") + 1) * arguments["seeds"])
     try:
         results = compare_fabrics(

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rackemu.cli import options
 from rackemu.topologies.errors import bad_input, quoted
 
 if TYPE_CHECKING:
@@ -30,9 +31,7 @@ def _variables(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) ->
     metavar="auto|mpich|openmpi|none",
     help="The program's MPI, where its libraries do not show it [auto].",
 )
-@click.option(
-    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Stop it after this long."
-)
+@click.option("--timeout", type=options.Seconds(), help="Stop it after this long.")
 @click.option("--label/--no-label", default=True, help="Start each line with its rank [on].")
 def launch(rack: str, command: tuple[str, ...], label: bool, **arguments: Any) -> int:
     """Run one rank of COMMAND in each XPU of a running rack.

@@ -107,9 +107,7 @@ def link(rack: str, link: str, actions: tuple[str, ...]) -> None:
 @click.argument("rack")
 @click.argument("link")
 @click.option("-w", "--write", "path", required=True, metavar="FILE", help="The pcap file.")
-@click.option(
-    "--duration", type=click.FloatRange(0), metavar="SECONDS", help="Stop after this long."
-)
+@click.option("--duration", type=options.Seconds(), help="Stop after this long.")
 def capture(rack: str, link: str, path: str, duration: float | None) -> None:
     """Capture both directions of a link until Ctrl-C, replays and corrupted frames included."""
     attached, deadline = (

@@ -58,12 +58,14 @@ def _tell_problems(results: "list[Result]") -> None:
 )
 @options.profile_option
 @options.rack_options
+@options.report_option
 @options.run_options
 def sweep(
     workload: str,
     vary: tuple[str, ...],
     metrics: tuple[str, ...],
     summary: bool,
+    report: str | None,
     as_json: bool,
     **arguments: Any,
 ) -> int:
@@ -96,6 +98,7 @@ def sweep(
             _tell(message)
 
     output = options.take_output(arguments)
+    options.check_report(report)
     try:
         results = library.sweep(
             workload, parse_vary(vary), watcher=Printer(), **options.given(arguments)
@@ -110,6 +113,10 @@ def sweep(
         else:
             click.echo(results_to_json(results))
     _tell_problems(results)
+    if report is not None:
+        from rackemu.reports.write import write_report
+
+        write_report(results, report)
     return 0 if all(result.ok for result in results) else 1
 
 

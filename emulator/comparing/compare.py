@@ -119,6 +119,17 @@ def _notes(entrants: list[_Entrant], native: bool, lossy_faults: bool, seeds: in
     return notes
 
 
+def _compute_note(result: Result) -> list[str]:
+    row = result.rows[-1] if result.rows else Record()
+    share = (row.get("compute_us") or 0) / (row.get("time_us") or 1)
+    if share < 0.5:
+        return []
+    return [
+        f"Compute is {share:.0%} of the time. It is an input, from the workload's file or options "
+        "or else an assumed roofline, so compare the fabrics by exposed communication."
+    ]
+
+
 def _repeat_command(entrant: _Entrant, result: Result, workload: Spec, **run: Any) -> str:
     """The `rackemu run` that gives this result alone."""
     fabric = entrant.fabric
@@ -208,4 +219,5 @@ def compare(
     comparison.differences = differences.differences(list(fabrics.values()), comparison[::seeds])
     lossy_faults = any("ber=" in fault for fault in planned)
     comparison.notes = _notes(entrants, native, lossy_faults, seeds)
+    comparison.notes += _compute_note(comparison[0])
     return comparison

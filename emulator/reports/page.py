@@ -167,7 +167,7 @@ def _run(result: Result) -> str:
 def _headline(label: str, result: Result) -> dict[str, object]:
     row: dict[str, object] = {"run": label, "time basis": result.time_basis}
     if result.rows:
-        keys = ("size_bytes", "time_us", "busbw_GBps", "p99_us", "wire_efficiency")
+        keys = ("size_bytes", "time_us", "exposed_us", "busbw_GBps", "p99_us", "wire_efficiency")
         row |= {key: result.rows[-1][key] for key in keys if key in result.rows[-1]}
     if result.flows:
         row["max_fct_us"] = max(flow.fct_us for flow in result.flows)
@@ -186,6 +186,11 @@ def _details(runs: Mapping[str, Result], detailed: Sequence[str]) -> str:
 def _comparison(runs: Mapping[str, Result]) -> str:
     note = "<p class=note>Where a run has several rows, this is its last.</p>"
     table = _table([_headline(label, result) for label, result in runs.items()])
+    note += "".join(
+        f"<p class=warning>{as_text(f'{label}: {warning}')}</p>"
+        for label, result in list(runs.items())[:MOST_RUNS_IN_DETAIL]
+        for warning in result.warnings
+    )
     return table + note + _charts(measure_charts(runs)) + _details(runs, list(runs))
 
 

@@ -45,7 +45,7 @@ def _by_load(seen: Evidence) -> Finding:
         text = f"DCQCN cut the senders' rates after {marks.sum():,.0f} ECN marks, most at {name}"
         return Finding("congestion_control", name, f"No link was full for long: {text}")
     if busy[port] < SATURATED:
-        text = "No link was full for long: latency, pacing and dependencies set the pace"
+        text = "No link was busy throughout: latency, pacing or the order of steps set the pace"
         return Finding("latency", None, text)
     full, name = int((busy >= 0.95 * busy[port]).sum()), topology.port_name(port)
     where = name if full == 1 else f"{full:,} of {len(busy):,} ports"

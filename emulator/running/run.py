@@ -255,14 +255,16 @@ def run(
     by_share = any(fault.at_share is not None for fault in planned)
     folder = None if pcap is None else Path(pcap).absolute()
     followed = None if trace is None else parse_trace(trace, placement)
-    own_settings = _parsed(settings or {}) if rack else {}
+    given = _parsed(settings or {})
     payload = job.payload_bytes() if by_share else 0
-    plan = Plan(placement.fabric, planned, payload, folder, record, followed, own_settings)
+    plan = Plan(placement.fabric, planned, payload, folder, record, followed, given if rack else {})
 
     config, watcher = Config(placement.fabric), watcher or Watcher()
     result = begin_result(job.name, placement, config)
     result.options = Record(parsed.given())
+    known = len(job.warnings)
     result.warnings += [*job.warnings, *weak_faults(planned, placement.fabric)]
+    result.warnings += placement.fabric.without_effect(given)
     flags: dict[str, object] = {"topo": topo, "rack": rack and rack.name}
     flags |= {"clock": clock, "dataplane": dataplane}
     flags |= {"dilate": dilate, "profile": profile, "seed": seed}
@@ -272,6 +274,7 @@ def run(
         watcher.started(result)
         _measure(job, session, result, watcher, size.payload_bytes)
         ending = session.end()
+    result.warnings += job.warnings[known:]
     finish_result(result, config, ending)
     result.wall_s = round(time.monotonic() - began, 3)
     for unmet in [expectation.unmet(result) for expectation in expectations]:

@@ -50,7 +50,10 @@ def _parse_delay(text: str) -> int:
     for unit, metres in (("km", 1000), ("m", 1)):
         if length.endswith(unit):
             return round(units.parse_number(length[: -len(unit)]) * metres * CABLE_PS_PER_METRE)
-    return units.parse_time(text)
+    try:
+        return units.parse_time(text)
+    except ValueError as cause:
+        raise ValueError(f"{cause}, or a length such as 30m") from None
 
 
 def _parse_power_of_two(text: str) -> int:

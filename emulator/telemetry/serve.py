@@ -4,7 +4,7 @@ import importlib.util
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
 from rackemu.live.rack import Rack
@@ -57,7 +57,7 @@ def _gnmi(host: str, port: int, read: Callable[[], Reading]) -> Iterator[int]:
         yield bound
 
 
-_SERVICES = {
+_SERVICES: dict[str, tuple[Callable[..., AbstractContextManager[int]], str]] = {
     "prometheus": (partial(_http, web.MetricsHandler), "http://{}/metrics"),
     "gnmi": (_gnmi, "{}"),
     "redfish": (partial(_http, web.RedfishHandler), "http://{}/redfish/v1/"),

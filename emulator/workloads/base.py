@@ -66,7 +66,7 @@ class Size(NamedTuple):
 
 class Workload(Protocol):
     name: str
-    warnings: list[str]
+    warnings: list[str]  # it may add to them as it runs
 
     def size(self) -> Size:
         """Quick, since a run that cannot fit in memory is refused on its word."""

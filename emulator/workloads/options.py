@@ -37,7 +37,11 @@ class Options:
     def check_all_taken(self, workload: str) -> None:
         for name in self._values:
             if name not in self._taken:
-                raise bad_input(OPTIONS[name].flags[0], f"{workload} does not take this option")
+                takes = " ".join(
+                    each.flags[0] for key, each in OPTIONS.items() if key in self._taken
+                )
+                cause = f"{workload} does not take this option; it takes {takes}"
+                raise bad_input(OPTIONS[name].flags[0], cause)
 
     def given(self) -> dict[str, Any]:
         return dict(self._values)

@@ -74,8 +74,11 @@ def _address(steps: NDArray[np.void], buffers: NDArray[np.uint8], memory: Memory
         outside = used & ((steps[name] > room) | (steps[name] + steps["bytes"] > room))
         if outside.any():
             step = int(outside.argmax())
-            buffer = Buffer(buffers[step, column]).name.lower()
-            raise InputError(f"step {step}: its {name} is outside the {buffer} buffer")
+            buffer, start = Buffer(buffers[step, column]).name.lower(), int(steps[name][step])
+            raise InputError(
+                f"step {step}, on node {steps['node'][step]}: its {name}, {steps['bytes'][step]:,} B "
+                f"from offset {start:,}, is outside the {room[step]:,} B of the {buffer} buffer"
+            )
         steps[name] = (memory.addresses[at] + steps[name]) * used
     if _leaves_inputs_alone(buffers, memory):
         steps["constant_source"] = buffers[:, _PLACES.index("source")] == Buffer.INPUT
@@ -144,7 +147,7 @@ class Schedule:
                 self._steps[name][rows] = chosen(place.offset)
         steps = np.full(kept.shape, NO_STEP, np.int64)
         steps[kept] = np.arange(rows.start, rows.stop)
-        for earlier in after:
+        for earlier in after if np.iterable(after) else [after]:
             self.order(earlier, steps)
         return steps
 
@@ -274,6 +277,10 @@ class Schedule:
         roots = np.bincount(self.edges()[1], minlength=len(self)) == 0
         self.steps["delay_ps"][roots] += np.uint64(launch_ps)
         self.steps["delay_ps"][self.of_kind(Kind.SEND)] += np.uint64(step_ps)
+
+    def waits_across_nodes(self) -> bool:
+        earlier, later = self.steps["node"][self.edges()]
+        return bool((earlier != later).any())
 
     def scratch_bytes(self, nodes: int) -> NDArray[np.uint64]:
         """How much scratch buffer each node needs."""

@@ -16,7 +16,7 @@ from rackemu.workloads.data_types import DATA_TYPES, REDUCTIONS, find_data_type
 from rackemu.workloads.groups import Together, take_groups
 from rackemu.workloads.options import Options
 from rackemu.workloads.rows import naming, p99_us, rates
-from rackemu.workloads.schedule import MAX_MESSAGE_BYTES, Kind
+from rackemu.workloads.schedule import MAX_MESSAGE_BYTES, Kind, Schedule
 
 MAX_ROWS = 10_000
 MAX_ITERATIONS = 10**6
@@ -95,6 +95,13 @@ class SizeSweep:
     def _phase(self, together: Together) -> tuple[Phase, list[slice]]:
         return together.phase(self._check, self._iterations, self._warmup)
 
+    def _check_own(self, algo: str, schedule: Schedule) -> None:
+        if algorithms.is_own(algo) and not self.warnings and schedule.waits_across_nodes():
+            self.warnings.append(
+                f"in {algo} a step waits for one on another XPU, and learns of it with no "
+                "message and in no time, so these times may be too short"
+            )
+
     def size(self) -> Size:
         rows = [self._together(calls, self._placements[-1]) for calls in self._rows]
         repeats = (self._iterations + self._warmup) * len(self._placements)
@@ -117,6 +124,7 @@ class SizeSweep:
 
     def _measure(self, together: Together, execute: Execute) -> Row:
         phase, parts = self._phase(together)
+        self._check_own(together.algos[0], phase.schedule)
         timing = execute(phase)
         ends = [int(timing.finished[part].max(initial=0)) for part in parts]
         slowest = ends.index(max(ends))

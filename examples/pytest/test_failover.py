@@ -1,6 +1,6 @@
 """An all-reduce that loses a switch, on each clock.
 
-sudo pytest examples/pytest/test_failover.py
+sudo .venv/bin/pytest examples/pytest/test_failover.py
 """
 
 import pytest

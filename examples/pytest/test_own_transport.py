@@ -1,6 +1,6 @@
 """A transport of your own over raw ESUN frames, tested on a rack that loses them.
 
-sudo pytest examples/pytest/test_own_transport.py
+sudo .venv/bin/pytest examples/pytest/test_own_transport.py
 """
 
 import random

@@ -26,7 +26,7 @@ VIRTUAL = ("--clock", "virtual")
         ("all_reduce -b 2M -e 1M", "below the smallest"),
         ("all_reduce -b 8 -e 1G -i 1", "limit of 10,000 rows"),
         ("all_reduce -d flaot", "did you mean float?"),
-        ("all_reduce --size 1M", "does not take this option"),
+        ("all_reduce --size 1M", "does not take this option; it takes -b -e"),
         ("broadcast -r 8", "no rank 8"),
         ("flow --src 3 --dst xpu3", "start and end at xpu3"),
         ("flow --topo rack:xpus=1", "at least 2 XPUs"),
@@ -133,3 +133,13 @@ def test_only_what_is_needed_is_imported(arguments, unwanted):
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "click" in imported and not imported & set(unwanted.split())
+
+
+def test_a_setting_whose_mechanism_is_off_is_warned_of():
+    def warnings(profile):
+        return cli(
+            "run", "flow", *VIRTUAL, "--profile", profile, "--set", "link.credit_bytes=64K"
+        ).stderr
+
+    assert "link.credit_bytes has no effect unless link.flow_control=cbfc" in warnings("roce")
+    assert warnings("esun") == ""

@@ -11,28 +11,30 @@ import rackemu
 from rackemu.settings import SETTINGS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RECIPES = dict(
-    re.findall(
-        r"^## (.*?)\n.*?```sh\n(.*?)```",
+RECIPES = {
+    title: (commands, text)
+    for title, commands, text in re.findall(
+        r"^## (.*?)\n.*?```sh\n(.*?)```(.*?)(?=^## |\Z)",
         (ROOT / "docs/how-to.md").read_text(),
         re.MULTILINE | re.DOTALL,
     )
-)
+}
 
 
 @pytest.mark.parametrize("title", RECIPES)
-def test_a_recipe(title, tmp_path):
+def test_a_recipe_prints_what_the_page_quotes(title, tmp_path):
     need_program("rackemu")
+    commands, text = RECIPES[title]
     environment = os.environ | {"OUT": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
     done = subprocess.run(
-        ["sh", "-e", "-c", RECIPES[title]],
-        cwd=ROOT,
-        env=environment,
-        capture_output=True,
-        text=True,
+        ["sh", "-e", "-c", commands], cwd=ROOT, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert len(done.stdout.splitlines()) >= 5
+    # Other quotes are commands, options and settings.
+    quotes = [
+        each for each in re.findall(r"`(.*?)`", text) if not re.match(r"-|rackemu|sudo|.*=", each)
+    ]
+    assert quotes and [each for each in quotes if each not in done.stdout] == []
 
 
 def test_links_lead_somewhere():
@@ -61,10 +63,22 @@ def test_every_public_name_loads():
     assert all(callable(getattr(rackemu, name)) for name in rackemu.__all__)
 
 
-def test_shell_completion():
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        ("run flow --dil", "plain,--dilate"),
+        ("run allt", "plain,alltoall"),
+        ("run flow --topo nv", "plain,nvl72"),
+        ("run flow --set link.credit_b", "plain,link.credit_bytes"),
+        ("run all_reduce --algo ri", "plain,ring"),
+        ("compare flow --profile esun,ro", "plain,esun,roce"),
+        ("report ./r", "file,./r"),
+    ],
+)
+def test_shell_completion(words, offered):
     typed = {
         "_RACKEMU_COMPLETE": "bash_complete",
-        "COMP_WORDS": "rackemu run flow --dil",
-        "COMP_CWORD": "3",
+        "COMP_WORDS": f"rackemu {words}",
+        "COMP_CWORD": str(len(words.split())),
     }
-    assert cli(env=os.environ | typed).stdout.strip() == "plain,--dilate"
+    assert cli(env=os.environ | typed).stdout.strip() == offered
