@@ -1,5 +1,6 @@
 """A progress bar with an estimate, on stderr, for runs that turn out to be long."""
 
+import os
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ class ProgressBar:
         if now - self._started < _QUIET_SECONDS:
             return
         left = f"about {(now - self._started) * (1 - share) / share:,.0f} s left" if share else ""
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and os.getenv("TERM") != "dumb":
             self._draw(share, left)
         elif now - self._logged > _LOG_SECONDS:
             self._logged = now
