@@ -6,6 +6,8 @@ from pathlib import Path
 from harness import one_core, run_process
 from htsim_cases import LARGE
 
+RUNS = 7
+
 
 def measure(htsim: Path) -> dict[str, dict[str, float]]:
     one_core()
@@ -17,14 +19,14 @@ def measure(htsim: Path) -> dict[str, dict[str, float]]:
                 case.htsim_command(htsim, Path(folder)),
             )
             # htsim takes too long to repeat, so its one run comes between rackemu's.
-            before, peer, *after = (
-                run_process(command, folder) for command in (ours, theirs, ours, ours)
-            )
-        _, own, _ = sorted([before, *after])
+            own = [run_process(ours, folder) for _ in range(RUNS // 2)]
+            peer = run_process(theirs, folder)
+            own += [run_process(ours, folder) for _ in range(RUNS - len(own))]
+        middle = sorted(own)[RUNS // 2]
         ratios |= {
-            f"speed_{name}": peer.seconds / own.seconds,
-            f"memory_{name}": own.mib / peer.mib,
+            f"speed_{name}": peer.seconds / middle.seconds,
+            f"memory_{name}": middle.mib / peer.mib,
         }
-        figures |= {f"{name}_rackemu_s": own.seconds, f"{name}_htsim_s": peer.seconds}
-        figures |= {f"{name}_rackemu_mib": own.mib, f"{name}_htsim_mib": peer.mib}
+        figures |= {f"{name}_rackemu_s": middle.seconds, f"{name}_htsim_s": peer.seconds}
+        figures |= {f"{name}_rackemu_mib": middle.mib, f"{name}_htsim_mib": peer.mib}
     return {"ratios": ratios, "figures": figures}

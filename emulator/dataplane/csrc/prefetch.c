@@ -67,8 +67,8 @@ static void fetch_for_deliveries(struct engine *engine, const struct frame **fra
         const struct connection *connection = frames[index]->connection;
         fetch(connection->channel, 1);
         if (frames[index]->packet >= PACKET_ACK) {
-            fetch(sent_at(connection, connection->oldest), 2);
-            fetch(sent_at(connection, frames[index]->sack_psn), 2);
+            fetch(sent_at(connection, connection->oldest), 4);
+            fetch(sent_at(connection, frames[index]->sack_psn), 4);
             fetch(sent_at(connection, frames[index]->echo_psn), 2);
             fetch(step_find(engine, connection->message_step), 2);
         } else {

@@ -74,12 +74,20 @@ static void radix_sort(struct event *events, struct event *scratch, u32 count)
         events[--high[scratch[index].time / DIGITS % DIGITS]] = scratch[index];
 }
 
+// A span's blocks were written about a microsecond ago, and have long left the cache.
+INLINE void prefetch_block(const struct block *block)
+{
+    for (u32 offset = 0; block && offset < sizeof *block; offset += CACHE_LINE)
+        __builtin_prefetch((const u8 *)block + offset);
+}
+
 static void empty_span(struct event_queue *queue, u32 place, struct bucket *into)
 {
     struct span *span = &queue->wheel[place];
     struct block *last = last_block(span);
     for (struct block *block = span->first;; block = block->next) {
         u32 count = block == last ? span->next - block->events : BLOCK_EVENTS;
+        prefetch_block(block == last ? queue->wheel[(place + 1) % SPANS].first : block->next);
         bucket_reserve(into, into->count + count);
         memcpy(into->events + into->count, block->events, count * sizeof(struct event));
         into->count += count;
