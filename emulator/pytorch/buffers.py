@@ -55,7 +55,7 @@ class Buffers:
 
     def _offsets(self) -> NDArray[np.uint64]:
         padded = self._padded(self.sizes)
-        return np.cumsum(padded).reshape(padded.shape) - padded
+        return np.asarray(np.cumsum(padded).reshape(padded.shape) - padded, np.uint64)
 
     def views(self, buffer: Buffer, nodes: list[int]) -> list[Bytes]:
         spans = zip(self._offsets()[nodes, buffer], self.sizes[nodes, buffer], strict=True)

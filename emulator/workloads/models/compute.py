@@ -44,9 +44,9 @@ class Compute:
         reading = np.greater(tokens, 0) * weights / self._weights_per_ps
         return np.asarray(np.maximum(arithmetic, reading))
 
-    def calibration(self, layer_ps: ArrayLike) -> float:
+    def calibration(self, layer_ps: float) -> float:
         """The factor that makes an evenly loaded layer take `--compute`."""
-        return 1.0 if self._fixed_ps is None else self._fixed_ps / float(np.sum(layer_ps))
+        return 1.0 if self._fixed_ps is None else self._fixed_ps / layer_ps
 
     def gaps_ps(self, usual_ps: ArrayLike, draw: np.random.Generator) -> NDArray[np.int64]:
         """One for each XPU, with stragglers and jitter."""

@@ -20,7 +20,7 @@ class KvTransfer(Model):
         self.check_message(self._layer_bytes)
         weights = shape.attention_weights + shape.mlp_weights * (self.config.get("top_k") or 1)
         layer_ps = self.compute.roofline_ps(weights, self.tokens)
-        self._layer_ps = layer_ps * self.compute.calibration(layer_ps)
+        self._layer_ps = layer_ps * self.compute.calibration(float(layer_ps))
         self.warnings += self.config.warnings("sliding_window")
 
     @property

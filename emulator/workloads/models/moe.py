@@ -48,7 +48,7 @@ class MixtureOfExperts(Model):
 
         self._attention_ps = self.compute.roofline_ps(shape.attention_weights, self.tokens)
         even = self._experts_ps(np.full(experts, self.tokens * xpus * self._top_k / experts))
-        self._calibration = self.compute.calibration([self._attention_ps, even.max()])
+        self._calibration = self.compute.calibration(float(self._attention_ps + even.max()))
         dense = 0 if "layers" in options else min(config.get("dense_layers") or 0, shape.layers - 1)
         self._layers = shape.layers - dense
         self.warnings += [

@@ -36,7 +36,7 @@ class TensorParallel(Model):
         # A model with experts computes top_k of them for each token.
         weights = shape.attention_weights, shape.mlp_weights * (self.config.get("top_k") or 1)
         blocks = [self.compute.roofline_ps(each / self._ways, self.tokens) for each in weights]
-        self._blocks_ps = np.array(blocks) * self.compute.calibration(blocks)
+        self._blocks_ps = np.array(blocks) * self.compute.calibration(float(np.sum(blocks)))
         self.warnings += self.config.warnings()
 
     @property
