@@ -1,4 +1,7 @@
 import os
+import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -23,6 +26,17 @@ def live_host(host_report):
     if not host_report.ok:
         problem = next(check for check in host_report.checks if not check.ok)
         lacking(f"{problem.problem}; {problem.fix}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tshark_without_root(tmp_path_factory):
+    """Newer releases load no Lua for root. In a user namespace, root's files are still its own."""
+    as_user, tshark = "unshare --map-user=1000 --map-group=1000", shutil.which("tshark")
+    if tshark and not os.geteuid() and not subprocess.getstatusoutput(f"{as_user} true")[0]:
+        script = tmp_path_factory.mktemp("bin") / "tshark"
+        script.write_text(f'#!/bin/sh\nexec {as_user} {shlex.quote(tshark)} "$@"\n')
+        script.chmod(0o755)
+        os.environ["PATH"] = f"{script.parent}:{os.environ['PATH']}"
 
 
 def pytest_collection_modifyitems(items):
