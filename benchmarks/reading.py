@@ -78,7 +78,11 @@ def measure() -> dict[str, float]:
             write(small, SMALL)
             write(large, LARGE)
             seconds(small)  # loads the reader
-            ratios[name] = statistics.median(seconds(large) / seconds(small) for _ in range(ROUNDS))
+            # The small one is repeated, so that both sides see as much of the machine's noise.
+            ratios[name] = statistics.median(
+                seconds(large) / statistics.fmean(seconds(small) for _ in range(LARGE // SMALL))
+                for _ in range(ROUNDS)
+            )
     return ratios
 
 

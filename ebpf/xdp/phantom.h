@@ -8,7 +8,9 @@
 INLINE bool phantom_marks(const struct end *out, u32 wire)
 {
     struct xdp_port *port = out->port;
-    u64 bytes = out->tally->phantom_unread_bytes + wire;
+    // More than a batch is left over from when the link was faster, and has long drained.
+    u64 unread = out->tally->phantom_unread_bytes;
+    u64 bytes = wire + (unread < port->phantom_batch_bytes ? unread : 0);
     if (bytes < port->phantom_batch_bytes && port->phantom_is_shallow) {
         out->tally->phantom_unread_bytes = bytes;
         return false;
