@@ -188,11 +188,15 @@ class Network:
                 )
 
     def _steer_to_one_cpu(self, node: int) -> None:
-        """Generic XDP runs on the sender's CPU, but a port must receive on one at a time."""
+        """Generic XDP runs on the sender's CPU, but a port must receive on one at a time.
+
+        So must a NIC, or a sender that moves to another CPU overtakes its own frames.
+        """
         word, bit = divmod(min(os.sched_getaffinity(0)), 32)
         mask = f"{1 << bit:x}" + ",00000000" * word
-        for port in self.topology.node_ports[node]:
-            interface = addresses.port_interface(self.topology, port)
+        topology = self.topology
+        ports = [addresses.port_interface(topology, port) for port in topology.node_ports[node]]
+        for interface in ports + [NIC_INTERFACE] * (node < topology.xpus):
             Path(
                 f"/proc/{self._nodes[node].pid}/root/sys/class/net/{interface}/queues/rx-0/rps_cpus"
             ).write_text(mask)
