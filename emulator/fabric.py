@@ -32,7 +32,7 @@ _ASK_FOR_QUEUES = (
 _NEED_QUEUES = {"switch.balance": "adaptive", "transport.cc": "nscc"}
 
 # Settings that start like this act only where another has this value.
-_ACT_ONLY_UNDER = {
+ACT_ONLY_UNDER = {
     "link.credit_": ("link.flow_control", "cbfc"),
     "link.pfc_": ("link.flow_control", "pfc"),
     "link.llr_": ("link.llr", True),
@@ -170,7 +170,7 @@ class Fabric:
             f"{key} has no effect unless {other}={settings.show(other, needed)}, "
             f"and here that is {settings.show(other, self.values[other])}"
             for key, value in layer.items()
-            for start, (other, needed) in _ACT_ONLY_UNDER.items()
+            for start, (other, needed) in ACT_ONLY_UNDER.items()
             if key.startswith(start) and value and needed not in self.every(other)
         ]
 

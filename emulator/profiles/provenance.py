@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from rackemu import settings
-from rackemu.fabric import Fabric, build_fabric
+from rackemu.fabric import ACT_ONLY_UNDER, Fabric, build_fabric
 from rackemu.profiles.layout import Layout, Stack, profile_values
 from rackemu.profiles.load import BUNDLED
 from rackemu.profiles.model import Header, Profile
@@ -80,16 +80,12 @@ def smallest_fabric(profile: str | os.PathLike[str]) -> Fabric:
 
 def acts(key: str, values: Values, layout: Layout) -> bool:
     """Whether the setting belongs to a mechanism that is in use."""
-    flow_control, congestion = values["link.flow_control"], values["transport.cc"]
+    congestion = values["transport.cc"]
     uses_ethertype = any(each.field.value == key for each in layout.network.fields)
     needs = {
-        "link.llr_": values["link.llr"],
-        "link.credit_": flow_control == "cbfc",
-        "link.pfc_": flow_control == "pfc",
-        "link.macsec_": values["link.macsec"],
+        **{start: values[other] == needed for start, (other, needed) in ACT_ONLY_UNDER.items()},
         "switch.shared_": values["switch.shared_buffer"],
         "switch.ecn_": layout.network.bits("ecn") and congestion in ("aimd", "dcqcn", "nscc"),
-        "switch.trim": flow_control == "none",
         "switch.reduce_": values["switch.reduce"],
         "frame.ethertype": uses_ethertype,
         "frame.ttl": layout.network.bits("ttl"),
@@ -99,8 +95,6 @@ def acts(key: str, values: Values, layout: Layout) -> bool:
         "limit.": False,
         "transport.pack": values["frame.commands"],
         "transport.flush": values["frame.commands"],
-        "nscc.": congestion == "nscc",
-        "dcqcn.": congestion == "dcqcn",
     }
     return all(needed for prefix, needed in needs.items() if key.startswith(prefix))
 
